@@ -1,0 +1,181 @@
+"""deploy/: each file passes its own tool, and the dashboards' queries find data in a real Prometheus."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+import yaml
+from prometheus_client import CollectorRegistry, Gauge, start_http_server
+
+from tests.servers import HOST, Prometheus, free_port, http_get, require, wait_until
+
+DEPLOY = Path(__file__).parents[2] / "deploy"
+RULES = DEPLOY / "prometheus/rules.yml"
+DASHBOARDS = {path.stem: json.loads(path.read_text()) for path in (DEPLOY / "grafana/dashboards").glob("*.json")}
+COMMAND = Path(sys.executable).with_name("model-monitor")
+
+
+def run(*command: object, **environment: str) -> str:
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, env=os.environ | environment)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def test_rules_are_valid_and_pass_their_cases():
+    run(require("promtool"), "check", "rules", "--lint-fatal", RULES)
+    run(require("promtool"), "test", "rules", RULES.with_name("rules.test.yml"))
+
+
+def test_compose_mounts_existing_files_and_publishes_on_loopback_only():
+    config = run(require("docker-compose"), "-f", DEPLOY / "compose/compose.yaml", "config", "--format", "json")
+    services = json.loads(config)["services"]
+    assert set(services) == {"model-monitor", "prometheus", "alertmanager", "grafana"}
+    build = services["model-monitor"]["build"]
+    assert Path(build["context"], build["dockerfile"]).is_file()
+    for service in services.values():
+        assert {port.get("host_ip") for port in service["ports"]} == {"127.0.0.1"}
+        for volume in service.get("volumes", []):
+            assert Path(volume["source"]).exists()
+
+
+def test_compose_configures_prometheus_and_alertmanager_validly(tmp_path):
+    for file in (DEPLOY / "compose/prometheus.yml", RULES):  # side by side, as they are mounted
+        shutil.copy(file, tmp_path)
+    run(require("promtool"), "check", "config", tmp_path / "prometheus.yml")
+    run(require("amtool"), "check-config", DEPLOY / "compose/alertmanager.yml")
+
+
+def test_kubernetes_keeps_the_store_on_a_volume_and_holds_no_secret():
+    built = yaml.safe_load_all(run(require("kustomize"), "build", DEPLOY / "kubernetes"))
+    objects = {each["kind"]: each for each in built}
+    assert set(objects) == {"ConfigMap", "Deployment", "PersistentVolumeClaim", "Service"}
+    template = objects["Deployment"]["spec"]["template"]
+    assert objects["Service"]["spec"]["selector"] == template["metadata"]["labels"]
+
+    (container,) = template["spec"]["containers"]
+    volumes = {volume["name"]: volume for volume in template["spec"]["volumes"]}
+    mounted = {Path(mount["mountPath"]): volumes[mount["name"]] for mount in container["volumeMounts"]}
+    variables = {variable["name"]: variable["value"] for variable in container["env"]}
+    store, config = Path(variables["STORE_URL"].removeprefix("sqlite:///")), Path(container["args"][-1])
+    claim = objects["PersistentVolumeClaim"]["metadata"]["name"]
+    assert mounted[store.parent]["persistentVolumeClaim"]["claimName"] == claim
+    assert mounted[config.parent]["configMap"]["name"] == objects["ConfigMap"]["metadata"]["name"]
+    assert config.name in objects["ConfigMap"]["data"]
+
+
+def test_kubernetes_example_configuration_is_accepted(tmp_path):
+    urls = {"STORE_URL": f"sqlite:///{tmp_path}/monitor.db", "DELIVERY_DB_URL": f"sqlite:///{tmp_path}/source.db"}
+    run(COMMAND, "migrate", "-c", DEPLOY / "kubernetes/monitor.yaml", **urls)
+    assert (tmp_path / "monitor.db").exists()
+
+
+def test_systemd_unit_is_valid_and_hardened(tmp_path):
+    analyze = require("systemd-analyze")
+    unit = tmp_path / "model-monitor.service"
+    # `verify` wants the program to exist.
+    text = (DEPLOY / "systemd" / unit.name).read_text()
+    unit.write_text(text.replace("/opt/model-monitor/bin/model-monitor", sys.executable))
+    result = subprocess.run([analyze, "verify", unit], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert unit.name not in result.stderr  # a misspelt key is only a warning
+    run(analyze, "security", "--offline=true", "--threshold=20", unit)
+
+
+def test_committed_dashboards_are_what_the_generator_writes(tmp_path):
+    run(sys.executable, DEPLOY / "grafana/generate.py", tmp_path)
+    generated = {path.stem: json.loads(path.read_text()) for path in tmp_path.iterdir()}
+    assert set(generated) == {"fleet", "model", "health"}
+    assert generated == DASHBOARDS, "run `make dashboards`"
+
+
+@pytest.mark.parametrize("name", sorted(DASHBOARDS))
+def test_every_panel_has_a_title_a_description_a_unit_and_a_query(name):
+    for panel in DASHBOARDS[name]["panels"]:
+        assert all([panel["title"], panel["description"], panel["fieldConfig"]["defaults"]["unit"], panel["targets"]])
+
+
+def interpolate(query: str, selection: dict[str, str]) -> str:
+    return re.sub(r"\$\{(\w+):regex\}", lambda match: selection[match[1]], query)
+
+
+def selections(prometheus: Prometheus, dashboard: dict) -> list[dict[str, str]]:
+    """Every choice that the dashboard's drop-downs offer, in Grafana's `regex` format; "All" where they have it."""
+    result = [{}]
+    for variable in dashboard["templating"]["list"]:
+        if variable["type"] != "query":
+            continue
+        selector, label = re.fullmatch(r"label_values\((.+), (\w+)\)", variable["query"]).groups()
+        extended = []
+        for selection in result:
+            values = prometheus.api(f"label/{label}/values", **{"match[]": interpolate(selector, selection)}) or []
+            choices = [re.sub(r"[\\^$*+?.()|\[\]{}/]", r"\\\g<0>", value) for value in values]
+            if choices and variable.get("includeAll"):
+                choices = [variable["allValue"]]
+            extended += [selection | {variable["name"]: choice} for choice in choices]
+        result = extended
+    return result
+
+
+def queries_without_data(prometheus: Prometheus) -> list[str]:
+    empty = []
+    for name, dashboard in DASHBOARDS.items():
+        choices = selections(prometheus, dashboard)
+        for panel in dashboard["panels"]:
+            for target in panel["targets"]:
+                if not any(prometheus.query(interpolate(target["expr"], choice)) for choice in choices):
+                    empty.append(f"{name} / {panel['title']}: {target['expr']}")
+    return empty
+
+
+@contextmanager
+def demo(directory: Path) -> Iterator[str]:
+    address = f"{HOST}:{free_port()}"
+    with subprocess.Popen([COMMAND, "demo", "--listen", address, "--directory", directory]) as process:
+        try:
+            wait_until(lambda: process.poll() is not None or http_get(f"http://{address}/-/ready") is not None, 60)
+            assert process.poll() is None
+            yield address
+        finally:
+            process.kill()
+
+
+def test_every_panel_gets_data_from_the_demo(tmp_path):
+    require("prometheus")
+    with demo(tmp_path) as address, Prometheus([address], [RULES]) as prometheus:
+        # The table of firing alerts is empty until then.
+        wait_until(lambda: prometheus.query('ALERTS{alertname="ModelMonitorAlert", alert="drift"}'), 120)
+        deadline = time.monotonic() + 20
+        while (empty := queries_without_data(prometheus)) and time.monotonic() < deadline:
+            time.sleep(1)
+        assert empty == []
+
+
+def test_model_variable_selects_exactly_one_model_whatever_its_name():
+    names = ["a.b", "a-b", "a|b", "a", "eta (v2)+[x]", 'say "hi"', "it's", "back\\slash", "team/eta$", "a\nb", "模型"]
+    registry = CollectorRegistry()
+    Gauge("model_monitor_build_info", "", registry=registry).set(1)
+    for family in ("pairs", "mae", "segment_pairs"):
+        labels = {"source": "s", "window": "1h"} | ({"segment": "city"} if family == "segment_pairs" else {})
+        gauge = Gauge(f"model_monitor_{family}", "", ["model", *labels], registry=registry)
+        for position, name in enumerate(names):
+            gauge.labels(model=name, **labels).set(position)
+
+    server, _ = start_http_server(free_port(), HOST, registry)
+    try:
+        with Prometheus([f"{HOST}:{server.server_port}"]) as prometheus:
+            wait_until(lambda: prometheus.query("model_monitor_mae"))
+            (panel,) = (panel for panel in DASHBOARDS["model"]["panels"] if panel["title"] == "MAE")
+            choices = selections(prometheus, DASHBOARDS["model"])
+            shown = [prometheus.query(interpolate(panel["targets"][0]["expr"], choice)) for choice in choices]
+    finally:
+        server.shutdown()
+        server.server_close()
+    assert sorted(value for ((_, value),) in shown) == list(range(len(names)))
