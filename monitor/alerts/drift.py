@@ -19,6 +19,8 @@ from monitor.alerts.drift_reference import Reference, fit, select
 
 __all__ = ["Errors", "Verdict", "judge", "span"]
 
+FALL = 3.5  # standard deviations below the incident's level, to resolve
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -97,8 +99,13 @@ def _watch(step: _Step, ends: Ints, memory: dict[str, Any]) -> list[Verdict]:
         return [Verdict("learning", memory, 0, nan, nan, nan, 0, None)] * len(ends)
     calm_from = memory.get("calm_from")
     evidence = step.evidence(ends, reference, calm_from)
-    figures = evidence.figures(evidence.strength.argmax(axis=1))
-    row = _first(evidence.strength.max(axis=1) > 0)
+    strongest, fires = evidence.strength.argmax(axis=1), evidence.strength.max(axis=1) > 0
+    if fires.any():  # after a pause in the calls, a long window may hold an incident that is already over
+        over = fires & _is_back(evidence, step.pace, strongest)
+        fires &= ~over
+        strongest[over] = step.pace.windows.index(step.pace.calm)
+    figures = evidence.figures(strongest)
+    row = _first(fires)
     verdicts = [Verdict("normal", memory, *figure, None) for figure in figures[:row]]
     if row < len(ends):
         since, fired = evidence.onset(row), int(ends[row])
@@ -114,7 +121,12 @@ def _follow(step: _Step, ends: Ints, memory: dict[str, Any]) -> list[Verdict]:
     since, age = incident["since"], ends - incident["fired"]
     evidence = step.evidence(ends, Reference(**incident["reference"]), since)
     fresh = evidence.first[:, 0] < evidence.last  # only new pairs end an incident
-    resolved = fresh & (age >= pace.calm) & _recovered(evidence, pace)
+    # The longest window starts with the incident, and so holds its level.
+    whole = np.full(len(ends), len(pace.windows) - 1)
+    # Before it would be accepted, a rise that has all but gone gets the benefit of the doubt.
+    faded = evidence.score[:, -1] < np.where(age >= pace.accept, 1, -0.5)
+    faded &= _filled(evidence, pace)[:, -1] & (evidence.strength.max(axis=1) <= 0)
+    resolved = fresh & (age >= pace.calm) & (faded | _is_back(evidence, pace, whole))
     if incident["relapse"]:  # the last recovery did not hold, so this one must show in every window
         resolved &= (age >= pace.windows[-1]) & (evidence.strength.max(axis=1) <= 0)
 
@@ -139,19 +151,24 @@ def _follow(step: _Step, ends: Ints, memory: dict[str, Any]) -> list[Verdict]:
     return [*verdicts, Verdict("accepted", {**after, "normal_from": normal_from}, *figures[row], None)]
 
 
-def _recovered(evidence: Evidence, pace: Pace) -> NDArray[np.bool_]:
-    """Per end, whether the error is back. That no window fires is not enough: a small rise would flap."""
+def _is_back(evidence: Evidence, pace: Pace, raised: Ints) -> NDArray[np.bool_]:
+    """Per end, whether the error is back from its level in the window `raised`.
+
+    That no window fires is not enough, since a small rise would flap.
+    """
     calm = pace.windows.index(pace.calm)
-    # The longest window starts with the incident, and so holds its level.
-    ratio, incident = evidence.ratio[:, calm:], evidence.ratio[:, -1:]
-    near_usual = (evidence.score[:, calm:] < 1) & (ratio < np.sqrt(incident))
-    # A root halves the relative noise, so this is 2.5 standard deviations.
-    clearly_lower = np.sqrt(ratio) < np.sqrt(incident) * (1 - 1.25 * evidence.noise[:, calm:])
-    several = evidence.last[:, None] - evidence.first[:, calm:] >= max(2, min(pace.calm // 4, 6))
-    faded = (evidence.score[:, -1] < 0) & several[:, -1]
-    quiet = evidence.strength[:, : calm + 1].max(axis=1) <= 0
-    recovered: NDArray[np.bool_] = quiet & ((near_usual & clearly_lower & several).any(axis=1) | faded)
-    return recovered
+    level = np.maximum(evidence.ratio[np.arange(raised.size), raised], 1)[:, None]
+    near_usual = (evidence.score < 1) & (evidence.ratio < np.sqrt(level))
+    fall = (1 - (evidence.ratio / level) ** evidence.power) / (evidence.power * evidence.noise)
+    later = np.arange(len(pace.windows)) < raised[:, None]
+    shown = later & near_usual & (fall > FALL) & _filled(evidence, pace)
+    back: NDArray[np.bool_] = shown[:, calm:].any(axis=1) & (evidence.strength[:, : calm + 1].max(axis=1) <= 0)
+    return back
+
+
+def _filled(evidence: Evidence, pace: Pace) -> NDArray[np.bool_]:
+    """Per end and window, whether it holds buckets enough to speak for a recovery."""
+    return evidence.last[:, None] - evidence.first >= max(2, min(pace.calm // 4, 6))
 
 
 def _first(flags: NDArray[np.bool_]) -> int:

@@ -12,7 +12,6 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 
 DAY = 86400
-GAP = 14
 
 
 @dataclass(frozen=True)
@@ -55,24 +54,24 @@ class Pace:
 @lru_cache
 def pace_of(seconds: float) -> Pace:
     if seconds >= 28 * DAY:
-        return Pace(seconds, step=1, span=40, learn=12, gap=4, calm=2, accept=12, windows=(1, 2, 4, 6))
+        return Pace(seconds, step=1, span=48, learn=12, gap=8, calm=2, accept=12, windows=(1, 2, 4, 8))
     if seconds > 2 * DAY:
-        return Pace(seconds, step=1, span=60, learn=12, gap=8, calm=2, accept=13, windows=(1, 2, 4, 8))
+        return Pace(seconds, step=1, span=78, learn=12, gap=13, calm=2, accept=13, windows=(1, 2, 4, 8, 13))
     if seconds > DAY * 2 / 3:
-        return Pace(seconds, step=1, span=140, learn=21, gap=21, calm=3, accept=28, windows=(1, 2, 3, 7, 14))
+        return Pace(seconds, step=1, span=140, learn=21, gap=21, calm=3, accept=28, windows=(1, 2, 3, 7, 14, 21))
     # Under a minute, weeks would not fit in memory, so a shorter stretch stands in for the day.
     day = min(round(DAY / seconds), 1440) if seconds >= 10 else 48
     days = min(70 if day <= 96 else 35, 20160 // day)
-    short = {min(n, day) for n in (1, 2, 4)} | {max(1, day // part) for part in (96, 48, 24, 12, 6, 4, 3, 2)}
+    short = {min(n, day) for n in (1, 2, 3, 4)} | {max(1, day // part) for part in (96, 48, 24, 12, 6, 4, 3, 2)}
     return Pace(
         seconds,
         step=day,
         span=days * day,
         learn=min(10, days // 2) * day,
-        gap=min(GAP, days // 5) * day,
+        gap=days // 5 * day,
         calm=day,
         accept=21 * day,
-        windows=tuple(sorted(short | {n * day for n in (1, 2, 4, 7)})),
+        windows=tuple(sorted(short | {int(n * day) for n in (2 / 3, 1, 1.5, 2, 3, 4.5, 7)} - {0})),
     )
 
 
@@ -85,11 +84,13 @@ def slots(bucket: Ints, pace: Pace) -> tuple[Ints, Ints]:
     return hours - 24 * days, days % 7 if pace.seconds >= 60 else np.zeros_like(bucket)
 
 
-def tame(errors: Errors, cap: float | Floats, pair_weight: float) -> tuple[Floats, Floats, Floats, Floats]:
+def tame(
+    errors: Errors, cap: float | Floats, pair_weight: float, unevenness: float
+) -> tuple[Floats, Floats, Floats, Floats]:
     """Per bucket: the effective pairs, and their MAE, bias and RMSE with up to two outliers cut to `cap`."""
     # Weight beyond the usual may all sit on one pair, and then the bucket says little more than that pair.
     surplus = np.maximum(1 - errors.n * pair_weight / errors.weight, 0)
-    pairs = np.minimum(1 / ((1 - surplus) ** 2 / errors.n + surplus**2), errors.n)
+    pairs = np.minimum(1 / ((1 - surplus) ** 2 / errors.n + surplus**2), 1 + (errors.n - 1) / (1 + unevenness))
     largest = np.maximum(errors.max_error, 1e-150)
     kept = np.minimum(cap, largest)
     absolute, signed, squared = (x / errors.weight for x in (errors.abs_error, errors.error, errors.squared_error))

@@ -11,16 +11,14 @@ from monitor.alerts.drift_buckets import DAY, Errors, Floats, Ints, Pace, rising
 from monitor.alerts.drift_reference import LARGEST_RATIO, Reference
 
 TOLERANCE = 1.05  # a smaller rise never fires, however certain
-FIRE = 3.35  # standard deviations, for a window of a day
+FIRE = 3.53  # standard deviations, for a window of a day
 SLOPE = 0.2  # more for each e-fold shorter window, since it gets that many more chances
-FLOOR = 3.0
-BIAS = 0.7
-FIRE_WITH_BIAS = 1.3
-WSHORT = 0.5
-WADD = 0.0
-WPOW = 0.01
-PMIN = 0.15
-TD = 2.5
+FLOOR = 3.1  # however long the window
+BIAS = 0.7  # a bias that has moved by this many deviations more than a rise would need ...
+FIRE_WITH_BIAS = 1.3  # ... confirms a rise of only this many
+RESTLESS_SLOPE = 0.5  # a restless model also has bad hours that mean nothing
+DOUBT = 2.5  # wandering days resemble their neighbours, so each counts for less than one
+YOUNG = 0.3  # the shortest reference may not have seen a bad day yet, so it asks this share more
 
 Figures = tuple[int, float, float, float, int]
 
@@ -30,6 +28,7 @@ class Evidence:
     """The arrays from `length` on have a row per end and a column per window."""
 
     recent: Errors
+    power: float  # ratios are compared at this power
     usual_so_far: Floats  # running sums over `recent`, from 0: of the expected absolute error
     seen_so_far: Floats  # and of the capped one
     last: Ints  # per end, the row of `recent` after its windows
@@ -71,7 +70,8 @@ def weigh(recent: Errors, pace: Pace, ends: Ints, reference: Reference, floor: i
     """Compare every window at every end with the reference. No window reaches back before `floor`."""
     hour, weekday = slots(recent.bucket, pace)
     factor = np.array(reference.hourly)[hour] * np.array(reference.daily)[weekday]
-    count, *means = tame(recent, rising_cap(recent.max_error, reference.cap), reference.pair_weight)
+    cap = rising_cap(recent.max_error, reference.cap)
+    count, *means = tame(recent, cap, reference.pair_weight, reference.unevenness)
     absolute, signed, root = np.minimum(np.maximum(np.array(means) / reference.level, -LARGEST_RATIO), LARGEST_RATIO)
     running = np.zeros((6, count.size + 1))
     running[:, 1:] = np.ones(count.size), factor, factor**2, absolute, signed, root**2
@@ -95,15 +95,15 @@ def weigh(recent: Errors, pace: Pace, ends: Ints, reference: Reference, floor: i
     wander = np.array(reference.wander).take(column, axis=1) * (1 + length / reference.length)
     variance = sampling + wander
     noise = np.sqrt(variance)
-    doubt = TD * np.array(reference.doubt)[column] * (wander / variance) ** 2 + 1 / reference.pairs
+    doubt = DOUBT * np.array(reference.doubt)[column] * (wander / variance) ** 2 + 1 / reference.pairs
 
     needed = np.maximum(FIRE + SLOPE * np.log(DAY / pace.seconds / length), FLOOR)
     if reference.restless < 0.7:  # where the level wanders, the bias swings too wildly to be evidence
         shifted = np.abs(bias - reference.bias) > _student(needed + BIAS, doubt[1]) * noise[1]
         needed = np.where(shifted, FIRE_WITH_BIAS, needed)
-    # A restless model also has bad hours that mean nothing.
-    needed += reference.restless * (WADD + WSHORT * np.log(np.maximum(pace.step / length, 1)))
-    needed = _student(needed, doubt[0])
+    needed += reference.restless * RESTLESS_SLOPE * np.log(np.minimum(np.maximum(pace.step / length, 1), 24))
+    youth = min(max(2 * pace.learn / reference.length - 1, 0), 1)
+    needed = _student(needed, doubt[0]) * (1 + YOUNG * youth)
 
     power = _power(reference)
     score = ((ratio / TOLERANCE) ** power - 1) / (power * noise[0])
@@ -111,14 +111,14 @@ def weigh(recent: Errors, pace: Pace, ends: Ints, reference: Reference, floor: i
     strength = np.where(first < last[:, None], score - needed, -np.inf)
     expected = reference.level * usual / counted
     return Evidence(
-        recent, running[1], running[3], last, length, first, expected, ratio, noise[0], score, limit, strength
+        recent, power, running[1], running[3], last, length, first, expected, ratio, noise[0], score, limit, strength
     )
 
 
 def _power(reference: Reference) -> float:
     """The power of the ratio that is about normal: a root for normal errors, nearer a log for wilder ones."""
-    of_sampling = max(0.5 - 0.7 * max(reference.sampling[0] - 0.6, 0), PMIN)  # normal errors have 0.57
-    return of_sampling + reference.restless * (WPOW - of_sampling)
+    of_sampling = max(0.5 - 0.7 * max(reference.sampling[0] - 0.6, 0), 0.25)  # normal errors have 0.57
+    return of_sampling + reference.restless * (0.05 - of_sampling)
 
 
 def _student(z: Floats, doubt: Floats) -> Floats:

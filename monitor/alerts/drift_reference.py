@@ -10,12 +10,9 @@ from numpy.typing import NDArray
 from monitor.alerts.drift_buckets import Errors, Floats, Ints, Pace, slots, tame
 
 LARGEST_RATIO = 1e6  # keeps one absurd bucket from wiping out the precision of running sums
-STEADY = 0.08
 INCIDENT = 4.0  # a day this many robust deviations above the median is no part of what is usual
+STEADY = 0.08  # unless the days' cube roots spread by more than this share: then bad days are the model's nature
 DECAY = 0.5  # real errors have long memory: their wander falls with the root of the window, not with the window
-Q = 0.95
-CAPN = 0.8
-RS = 0.7
 
 
 @dataclass(frozen=True)
@@ -26,7 +23,8 @@ class Reference:
     hourly: list[float]  # factors on the level
     daily: list[float]
     cap: float  # the most that a lone error counts for
-    pair_weight: float
+    pair_weight: float  # the usual mean weight
+    unevenness: float  # of the weights: about their relative variance
     bias: float  # as a share of the MAE
     pairs: float
     length: int  # in buckets
@@ -52,13 +50,16 @@ def select(history: Errors, pace: Pace, now: int) -> Errors | None:
 
 
 def fit(errors: Errors, pace: Pace) -> Reference:
-    pair_weight = _quantile(errors.weight / errors.n, 0.5)
+    mean_weight = errors.weight / errors.n
+    pair_weight = _quantile(mean_weight, 0.5)
+    # No sum of squared weights is stored, but uneven weights show in how the buckets' means scatter.
+    unevenness = float(errors.n @ np.log(mean_weight / pair_weight) ** 2) / errors.n.size
     rounding = max(1e-12 * _quantile(errors.abs_actual / errors.weight, 0.5), 1e-150)
     sizes = errors.max_error[errors.max_error > rounding]
     # The largest of many pairs is far out already; that of a single pair needs more room.
-    room = 1 + CAPN * (errors.n.size / float(errors.n.sum())) ** 0.5
-    cap = room * _quantile(sizes, Q) if sizes.size else rounding
-    pairs, absolute, signed, root = tame(errors, cap, pair_weight)
+    room = 1 + 0.8 * (errors.n.size / float(errors.n.sum())) ** 0.5
+    cap = room * _quantile(sizes, 0.95) if sizes.size else rounding
+    pairs, absolute, signed, root = tame(errors, cap, pair_weight, unevenness)
 
     offset = errors.bucket - errors.bucket[0] // pace.step * pace.step
     step = offset // pace.step
@@ -68,8 +69,8 @@ def fit(errors: Errors, pace: Pace) -> Reference:
 
     ratio = absolute / max(float(pairs @ absolute) / total, rounding)
     ratio = np.minimum(ratio, LARGEST_RATIO)
-    hourly = _cycle(np.cumsum(np.diff(step * 24 + hour, prepend=0) != 0), hour, 24, pairs, ratio)
-    daily = _cycle(step, weekday, 7, pairs, ratio / hourly[hour])
+    hourly, hourly_error = _cycle(np.cumsum(np.diff(step * 24 + hour, prepend=0) != 0), hour, 24, pairs, ratio)
+    daily, daily_error = _cycle(step, weekday, 7, pairs, ratio / hourly[hour])
     factor = hourly[hour] * daily[weekday]
     level = max(float(pairs @ absolute) / float(pairs @ factor), rounding)
 
@@ -78,12 +79,17 @@ def fit(errors: Errors, pace: Pace) -> Reference:
     sampling = np.maximum(pairs @ ratios[2] ** 2 / total - means**2, 1e-6)
     length = int(np.count_nonzero(np.bincount(step, pairs))) * pace.step
     wander, doubt, restless = _wander(offset, pairs, ratios[:2] - means[:, None], sampling, length, pace)
+    # The factors are estimates too. Their errors cancel as a window covers more of their cycle.
+    hours = np.array(pace.windows) * pace.seconds / 3600
+    wander[0] += hourly_error * np.maximum(1 / np.maximum(hours, 1) - 1 / 24, 0)
+    wander[0] += daily_error * np.maximum(1 / np.maximum(hours / 24, 1) - 1 / 7, 0)
     return Reference(
         level=level,
         hourly=hourly.tolist(),
         daily=daily.tolist(),
         cap=cap,
         pair_weight=pair_weight,
+        unevenness=unevenness,
         bias=float(means[1]),
         pairs=total,
         length=length,
@@ -117,8 +123,8 @@ def _usual(step: Ints, weekday: Ints, pairs: Floats, absolute: Floats) -> NDArra
     return usual
 
 
-def _cycle(cell: Ints, slot: Ints, size: int, pairs: Floats, ratio: Floats) -> Floats:
-    """A factor per slot, shrunk towards 1 as far as the scatter between a slot's own cells explains it."""
+def _cycle(cell: Ints, slot: Ints, size: int, pairs: Floats, ratio: Floats) -> tuple[Floats, float]:
+    """A factor per slot, shrunk towards 1 as far as chance explains it, and the variance of a factor."""
     count, total = np.bincount(cell, pairs), np.bincount(cell, pairs * ratio)
     place = np.zeros(count.size, dtype=np.int64)
     place[cell] = slot
@@ -127,7 +133,7 @@ def _cycle(cell: Ints, slot: Ints, size: int, pairs: Floats, ratio: Floats) -> F
     pairs_in_all = count.sum()
     overall = total.sum() / pairs_in_all
     if used < 2 or cells < used + 3 or overall < 1e-3:
-        return np.ones(size)
+        return np.ones(size), 0.0
     mean = np.bincount(place, total, size) / np.maximum(slot_count, 1e-9)
     within = count @ (total / np.maximum(count, 1e-9) - mean[place]) ** 2 / (cells - used)
     between = slot_count @ (mean - overall) ** 2 / (used - 1)
@@ -135,7 +141,7 @@ def _cycle(cell: Ints, slot: Ints, size: int, pairs: Floats, ratio: Floats) -> F
     real = max(between - within * (1 + (2 / (used - 1)) ** 0.5), 0) * used / pairs_in_all
     trust = real * slot_count / (real * slot_count + within + 1e-12)
     factors: Floats = np.maximum(1 + trust * (mean / overall - 1), 0.1)
-    return factors
+    return factors, float(real * ((1 - trust) @ slot_count) / pairs_in_all / overall**2)
 
 
 def _wander(
@@ -163,7 +169,8 @@ def _wander(
     # An excess within one standard error is dropped, one beyond two counts in full.
     excess = seen - chance
     wander = np.maximum(np.minimum(2 * (excess - chance * np.sqrt(2 * doubt)), excess), 0)
-    restless = min(1.0, float(wander[0, -1] / (wander[0, -1] + chance[0, -1] + 1e-12)) / RS)
+    share = float(wander[0, -1] / (wander[0, -1] + chance[0, -1] + 1e-12))
+    restless = min(max((share - 0.25) / 0.4, 0.0), 1.0)
     longer = (windows[measured.size :] / measured[-1]) ** -DECAY
     wander = np.concatenate((wander, wander[:, -1:] * longer), axis=1)
     return wander, np.concatenate((doubt, np.full(longer.size, doubt[-1]))), restless
