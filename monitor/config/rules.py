@@ -1,0 +1,106 @@
+"""Alert rules as configured."""
+
+import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from typing import Annotated, Any, Self
+
+from pydantic import Discriminator, Field, Tag, model_validator
+
+from monitor.config.values import Misplaced, Number, OneOrMore, Section, Span, TimeText
+from monitor.errors import did_you_mean
+from monitor.metrics import KEYS, Catalog
+from monitor.metrics.definition import Metric
+from monitor.times import Duration, parse_instant
+
+BUILT_IN = ("drift", "stale", "source_down")
+ALERT_LABELS = ("source", "model", "alert", "severity", "metric", "window", "segment", "value")
+_RESERVED_LABELS = (*ALERT_LABELS, "job", "instance", "alertname", "le", "quantile")
+_NEEDS = {
+    "mase": "forecast.season",
+    "owa": "forecast.benchmark",
+    "pinball": "predictions.quantiles",
+    "interval_coverage": "two symmetric predictions.quantiles",
+    "matched": "`time` under predictions",
+}
+
+
+def matches(model: str, patterns: Iterable[str]) -> bool:
+    """A name with brackets is no glob for itself, so it also matches as it stands."""
+    return any(model == pattern or fnmatchcase(model, pattern) for pattern in patterns)
+
+
+class Period(Section):
+    start: TimeText = Field(alias="from")
+    stop: TimeText = Field(alias="to")
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if parse_instant(self.start) >= parse_instant(self.stop):
+            raise ValueError("`from` must lie before `to`")
+        return self
+
+
+def _baseline_form(value: Any) -> str:
+    return "<period>" if isinstance(value, dict | Period) else "<span>"
+
+
+Baseline = Annotated[Annotated[Period, Tag("<period>")] | Annotated[Span, Tag("<span>")], Discriminator(_baseline_form)]
+
+
+class Rule(Section):
+    name: str = Field(min_length=1, max_length=200)
+    metric: str
+    interval: str | None = None
+    window: Span | None = None
+    above: Number | None = None
+    below: Number | None = None
+    rises: Number | None = None
+    baseline: Baseline | None = None
+    models: OneOrMore[str] = ("*",)
+    by: str | None = None
+    min_pairs: int = Field(1, ge=0)
+    pending_for: Span = Field(Duration.parse("0s"), alias="for")
+    keep_firing_for: Span = Duration.parse("0s")
+    severity: str = "warning"
+    labels: dict[str, str] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        conditions = [key for key in ("above", "below", "rises") if getattr(self, key) is not None]
+        if len(conditions) != 1:
+            found = " and ".join(conditions) or "none"
+            raise ValueError(f"needs exactly one of above, below and rises, but has {found}")
+        if self.name in BUILT_IN:
+            raise Misplaced("name", f'"{self.name}" is a built-in alert. Choose another name')
+        if self.baseline and not self.rises:
+            raise Misplaced("baseline", "only a rule with `rises` has a baseline")
+        if self.rises and (self.rises.value < 0 or (self.rises.value > 1 and not self.rises.in_percent)):
+            raise Misplaced("rises", "must be a share above the baseline, as in 25% or 0.25")
+        for label in self.labels:
+            if label in _RESERVED_LABELS or not re.fullmatch(r"(?!__)[a-zA-Z_][a-zA-Z0-9_]*", label):
+                raise Misplaced(f"labels.{label}", "this name is reserved, or not a valid Prometheus label")
+        return self
+
+    def covers(self, model: str) -> bool:
+        return matches(model, self.models)
+
+    def find_metric(self, catalog: Catalog) -> Metric:
+        if self.metric not in KEYS:
+            raise Misplaced("metric", f'unknown metric "{self.metric}". {did_you_mean(self.metric, KEYS)}')
+        candidates = [metric for metric in catalog.metrics if metric.key == self.metric]
+        if not candidates:
+            raise Misplaced("metric", f"{self.metric} needs {_NEEDS[self.metric]}")
+        chosen = [metric for metric in candidates if self.interval in (None, metric.interval)]
+        if len(chosen) != 1:
+            intervals = ", ".join(metric.interval for metric in candidates)
+            raise Misplaced("interval", f"must be one of {intervals}" if intervals else "is for interval_coverage only")
+        metric = chosen[0]
+        if self.rises and metric.noise is None:
+            raise Misplaced("rises", f"a relative rise of {metric.key} has no meaning. Use above or below")
+        limit = self.above or self.below
+        if limit and limit.in_percent and not (metric.is_ratio or metric.key == "r2"):
+            raise ValueError(f"{metric.key} is not a ratio, so its threshold cannot be a percentage")
+        if limit and limit.value > 1 and metric.key in ("matched", "interval_coverage"):
+            raise ValueError(f"{metric.key} lies between 0 and 1. Write {limit.value:g}% for a percentage")
+        return metric

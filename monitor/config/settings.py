@@ -1,0 +1,289 @@
+"""The validated, frozen settings. docs/configuration.md describes every key."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Literal, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import Field, PrivateAttr, SecretStr, model_validator
+
+from monitor.config.rules import Rule
+from monitor.config.values import Address, Column, FilePath, Misplaced, OneOrMore, Section, Span, TimeText, Url, Zone
+from monitor.errors import did_you_mean
+from monitor.grid import Grid
+from monitor.metrics import Catalog
+from monitor.times import DAY, Duration, parse_instant
+
+_DEFAULT_WINDOWS = tuple(Duration.parse(text) for text in ("24h", "7d", "30d"))
+
+
+class Table(Section):
+    table: str | None = None
+    query: str | None = None
+    file: FilePath | None = None
+    key: OneOrMore[Column] = ()
+    time: Column | None = None
+    value: Column
+    arrived: Column | None = None
+    timezone: Zone | None = None
+    date_format: str | None = None
+    decimal: Literal[".", ","] | None = None
+
+    @property
+    def origins(self) -> list[str]:
+        return [key for key in ("table", "query", "file") if getattr(self, key)]
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> Self:
+        if len(self.origins) > 1:
+            raise ValueError(f"has both {' and '.join(self.origins)}. Keep one")
+        return self
+
+
+class Predictions(Table):
+    key: OneOrMore[Column]
+    model: OneOrMore[Column] = ()
+    version: Column | None = None
+    issued: Column | None = None
+    weight: Column | None = None
+    quantiles: dict[float, Column] = Field(default_factory=dict, max_length=99)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.origins:
+            raise ValueError("needs one of table, query and file")
+        if not self.key:
+            raise Misplaced("key", "needs at least one column")
+        for level in self.quantiles:
+            if not 0 < level < 1:
+                raise Misplaced("quantiles", f"the level {level:g} is outside (0, 1). Write the 90th percentile as 0.9")
+        return self
+
+
+class Actuals(Table):
+    missing: float | None = Field(None, allow_inf_nan=False, gt=-1e100, lt=1e100)
+
+
+class Forecast(Section):
+    season: Span
+    scale_until: TimeText | None = None
+    benchmark: str | None = None
+
+
+class SourceSettings(Section):
+    name: str = Field(min_length=1, max_length=200)
+    url: Url | None = Field(None, repr=False)
+    timezone: Zone = ZoneInfo("UTC")
+    predictions: Predictions
+    actuals: Actuals
+    segments: OneOrMore[Column] = ()
+    bucket: Span = Duration.parse("1h")
+    windows: OneOrMore[Span] = ()
+    interval: Span | None = None
+    timeout: Span = Duration.parse("1m")
+    settle: Span = Duration.parse("0s")
+    audit: Span = Duration.parse("250ms")
+    final_after: Span | None = None
+    keep: Span | None = None
+    retire_after: Span | None = None
+    max_values: int = Field(20, ge=1, le=1000)
+    forecast: Forecast | None = None
+    drift: bool = True
+    stale_after: Span | None = None
+    alerts: tuple[Rule, ...] = Field((), max_length=1000)
+    _place: str = PrivateAttr("source")
+
+    @property
+    def place(self) -> str:
+        """Where it stands in the configuration, for messages."""
+        return self._place
+
+    @cached_property
+    def grid(self) -> Grid:
+        return Grid(self.bucket, self.timezone)
+
+    @cached_property
+    def window_sizes(self) -> dict[str, int]:
+        """Each window's length in buckets by its name, shortest first."""
+        try:
+            sizes = {str(window): self.grid.count(window) for window in self.windows or _DEFAULT_WINDOWS}
+        except ValueError as error:
+            if self.windows:
+                raise Misplaced("windows", str(error)) from None
+            sizes = {self.grid.spell(n): n for n in ((1, 3, 12) if self.bucket.months else (1, 4, 13))}
+        return dict(sorted(sizes.items(), key=lambda item: item[1]))
+
+    @cached_property
+    def shortest(self) -> int:
+        return min(self.window_sizes.values())
+
+    @cached_property
+    def longest(self) -> int:
+        return max(self.window_sizes.values())
+
+    @cached_property
+    def catalog(self) -> Catalog:
+        return Catalog.of(
+            levels=sorted(self.predictions.quantiles),
+            season=self.forecast is not None,
+            per_series_scale=self.scale_until is not None,
+            benchmark=bool(self.forecast and self.forecast.benchmark),
+            matched=self.predictions.time is not None,
+            weighted=self.predictions.weight is not None,
+        )
+
+    @cached_property
+    def breakdowns(self) -> dict[str, Column]:
+        """Each breakdown's column by its name."""
+        built_in = {"version": self.predictions.version, "horizon": self.predictions.issued}
+        return {str(segment): segment for segment in self.segments} | {k: v for k, v in built_in.items() if v}
+
+    @property
+    def in_one_table(self) -> bool:
+        return not self.actuals.origins and not self.actuals.key
+
+    @property
+    def actual_key(self) -> tuple[Column, ...]:
+        return self.actuals.key or self.predictions.key
+
+    @cached_property
+    def time_in_key(self) -> int | None:
+        """The position of the time in the key, if it is there."""
+        key = self.predictions.key if self.predictions.time else self.actual_key
+        time = self.predictions.time or self.actuals.time
+        return next((position for position, column in enumerate(key) if time and column.same_as(time)), None)
+
+    @cached_property
+    def scale_until(self) -> float | None:
+        until = self.forecast and self.forecast.scale_until
+        return parse_instant(until, self.timezone) if until else None
+
+    @cached_property
+    def mapping_signature(self) -> str:
+        """Equal as long as the same rows give the same sums. A moved database or file is no change."""
+        sections = [self.predictions, self.actuals, self.forecast, *self.segments]
+        described = [
+            sorted((key, repr(value)) for key, value in section if value not in (None, (), {}) and key != "file")
+            for section in sections
+            if section
+        ]
+        return hashlib.sha256(repr([described, self.catalog.layout.names]).encode()).hexdigest()
+
+    def window_of(self, rule: Rule) -> str:
+        names = list(self.window_sizes)
+        if rule.window is None:
+            return names[0]
+        try:
+            return names[list(self.window_sizes.values()).index(self.grid.count(rule.window))]
+        except ValueError:
+            raise Misplaced("window", f"{rule.window} is not among the windows: {', '.join(names)}") from None
+
+    def unknown_models(self, models: Sequence[str]) -> list[str]:
+        """What these settings say of models that the data does not have."""
+        problems = [
+            f'rule "{rule.name}": its `models` match no model. {did_you_mean(",".join(rule.models), models)}'
+            for rule in self.alerts
+            if not any(rule.covers(model) for model in models)
+        ]
+        if self.forecast and (name := self.forecast.benchmark) and name not in models:
+            problems.append(f'there is no benchmark model "{name}", and so no OWA. {did_you_mean(name, models)}')
+        return problems if models else []
+
+    @model_validator(mode="after")
+    def _check_origin(self) -> Self:
+        in_files = self.predictions.file is not None
+        if self.actuals.origins and in_files != (self.actuals.file is not None):
+            raise ValueError(
+                "predictions and actuals are in different engines, and the join runs in one. "
+                "Export both to files, or query both through Trino (docs/sources.md)"
+            )
+        if not in_files and self.url is None:
+            raise Misplaced("url", "is required, unless the tables are files")
+        return self
+
+    @model_validator(mode="after")
+    def _check_pairing(self) -> Self:
+        if bool(self.predictions.time) == bool(self.actuals.time):
+            raise Misplaced("predictions.time", "exactly one of predictions and actuals must have `time`")
+        if len(self.actual_key) != len(self.predictions.key):
+            raise Misplaced("actuals.key", "must have as many columns as the predictions' key: they join by position")
+        if self.actuals.missing is not None and self.actuals.time:
+            raise Misplaced("actuals.missing", "an absent actual has no time, so `time` must stand under predictions")
+        if self.forecast and self.time_in_key is None and not self.in_one_table:
+            raise Misplaced("forecast", "needs a key that includes the time column, to find a series' earlier actuals")
+        if self.forecast and not self.forecast.season.seconds:
+            raise Misplaced("forecast.season", "must be above 0")
+        if self.forecast and self.bucket.months and not self.forecast.season.calendar_months:
+            season = self.forecast.season
+            if season.seconds >= 28 * DAY and season.seconds % (7 * DAY):
+                raise Misplaced("forecast.season", f"{season} never leads from one month to another. Write it in `mo`")
+        names = [str(segment) for segment in self.segments]
+        names += [
+            name for name, on in (("version", self.predictions.version), ("horizon", self.predictions.issued)) if on
+        ]
+        _refuse_repeats("segments", "breakdown", names)
+        if len(names) > 16:
+            raise Misplaced("segments", "there are more than 16 breakdowns")
+        return self
+
+    @model_validator(mode="after")
+    def _check_times(self) -> Self:
+        size = self.bucket.seconds
+        if size < 1 or size % 1 or (size > DAY and size % DAY and not self.bucket.months):
+            raise Misplaced("bucket", "must be whole seconds up to a day, or else whole days or months")
+        if len(self.window_sizes) > 20:
+            raise Misplaced("windows", "there are more than 20")
+        for key in ("interval", "timeout", "stale_after"):
+            if (span := getattr(self, key)) and not span.seconds:
+                raise Misplaced(key, "must be above 0")
+        if self.keep and self.grid.covering(self.keep.seconds) < self.longest:
+            raise Misplaced("keep", "must be at least as long as the longest window")
+        return self
+
+    @model_validator(mode="after")
+    def _check_rules(self) -> Self:
+        _refuse_repeats("alerts", "rule", (rule.name for rule in self.alerts))
+        for position, rule in enumerate(self.alerts):
+            try:
+                rule.find_metric(self.catalog)
+                self.window_of(rule)
+                if rule.by is not None and rule.by not in self.breakdowns:
+                    raise Misplaced("by", f'unknown breakdown "{rule.by}". {did_you_mean(rule.by, self.breakdowns)}')
+            except ValueError as error:
+                below = f".{error.path}" if isinstance(error, Misplaced) else ""
+                raise Misplaced(f"alerts[{position}]{below}", str(error)) from None
+        return self
+
+
+class Settings(Section):
+    store: Url = Field("sqlite:///monitor.db", validate_default=True, repr=False)
+    listen: Address = ("127.0.0.1", 8900)
+    interval: Span = Duration.parse("1m")
+    sources: tuple[SourceSettings, ...] = Field(min_length=1, max_length=200)
+    notify: OneOrMore[SecretStr] = ()
+
+    def interval_of(self, source: SourceSettings) -> float:
+        return (source.interval or self.interval).seconds
+
+    def name_places(self, file: str) -> None:
+        for position, source in enumerate(self.sources):
+            source._place = f"{file}: sources[{position}]"
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        _refuse_repeats("sources", "source", (source.name for source in self.sources))
+        if not self.interval.seconds:
+            raise Misplaced("interval", "must be above 0")
+        if self.store.get_backend_name() not in ("sqlite", "postgresql"):
+            raise Misplaced("store", "must be a SQLite or a PostgreSQL URL")
+        if self.store.drivername == "sqlite" and any(source.url == self.store for source in self.sources):
+            raise Misplaced("store", "is also a source, and a source is never written to. Choose another file")
+        return self
+
+
+def _refuse_repeats(path: str, what: str, names: Iterable[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise Misplaced(path, f'more than one {what} is named "{name}"')

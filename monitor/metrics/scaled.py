@@ -1,0 +1,52 @@
+"""Scale-free forecast metrics: MASE, and OWA against a benchmark model."""
+
+import numpy as np
+from sqlalchemy import and_, func
+
+from monitor.metrics.definition import Metric, Pair, Term
+from monitor.metrics.point import symmetric_error
+from monitor.metrics.sums import Floats, Sums
+from monitor.sql import ZERO, Sql, divide
+
+_MASE_HELP = "Mean absolute error relative to the seasonal naive forecast's"
+
+NAIVE = Term(
+    "naive", lambda pair: func.abs(pair.y - pair.earlier), when=lambda pair: pair.earlier.is_not(None), looks_back=True
+)
+SCALED = Term(
+    "scaled",
+    lambda pair: divide(func.abs(pair.e), pair.scale),
+    when=lambda pair: pair.scale > ZERO,
+    reason="no_scale",
+    looks_back=True,
+)
+
+MASE = Metric("mase", _MASE_HELP, lambda s: s.mean("absolute") / s.mean("naive"), (NAIVE,))
+MASE_PER_SERIES = Metric("mase", _MASE_HELP, lambda s: s.mean("scaled"), (SCALED,))
+
+
+def owa(mase: Metric) -> Metric:
+    per_series = mase is MASE_PER_SERIES
+
+    def shared(pair: Pair) -> Sql:
+        return pair.benchmark.is_not(None)
+
+    def scalable(pair: Pair) -> Sql:
+        return and_(shared(pair), pair.scale > ZERO) if per_series else shared(pair)
+
+    def size(pair: Pair, prediction: Sql) -> Sql:
+        # The pooled form of MASE has one divisor for both models, which cancels.
+        error = func.abs(prediction - pair.y)
+        return divide(error, pair.scale) if per_series else error
+
+    def formula(s: Sums) -> Floats:
+        mean = (s["own_symmetric"] / s["benchmark_symmetric"] + s["own_size"] / s["benchmark_size"]) / 2
+        return np.where(np.isfinite(mase(s)), mean, np.nan)
+
+    terms = (
+        Term("own_symmetric", lambda pair: symmetric_error(pair.y, pair.p), shared, reason="no_benchmark"),
+        Term("benchmark_symmetric", lambda pair: symmetric_error(pair.y, pair.benchmark), shared, tally=False),
+        Term("own_size", lambda pair: size(pair, pair.p), scalable, tally=False, looks_back=per_series),
+        Term("benchmark_size", lambda pair: size(pair, pair.benchmark), scalable, tally=False, looks_back=per_series),
+    )
+    return Metric("owa", "Mean of sMAPE and MASE, each relative to the benchmark model's", formula, terms)
