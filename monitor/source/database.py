@@ -1,0 +1,105 @@
+"""Running read-only statements against a deadline."""
+
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from sqlalchemy import URL, Connection, Executable
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
+
+from monitor.databases import describe
+from monitor.errors import SourceError, Stopped
+from monitor.source.dialects import dialect_for
+
+Result = TypeVar("Result")
+Rows = Sequence[Sequence[Any]]
+_GRACE = 0.5  # lets the server's own time-out, which leaves the connection usable, come first
+
+
+class Rejected(SourceError):
+    """The database is up, and refused the statement."""
+
+
+class TimedOut(SourceError):
+    """No answer came within the source's `timeout`."""
+
+
+class Database:
+    def __init__(self, url: URL, timeout: float) -> None:
+        self.url, self.timeout = url, timeout
+        self.dialect = dialect_for(url)
+        self.engine = self.dialect.engine(url, timeout)
+        self.hash_joins = False
+        self._running: set[Any] = set()
+        self._closed = False
+
+    def rows(self, statement: Executable, values: Mapping[str, Any] | None = None) -> Rows:
+        return self.run(lambda connection: connection.execute(statement, values).all())
+
+    def run(self, work: Callable[[Connection], Result]) -> Result:
+        """Do `work` in a transaction of its own, so that no lock is held between statements."""
+        try:
+            return self._attempt(work)
+        except _Stale:  # the server restarted, or closed an idle connection
+            try:
+                return self._attempt(work)
+            except _Stale as error:
+                raise SourceError(str(error)) from None
+
+    def _attempt(self, work: Callable[[Connection], Result]) -> Result:
+        if self._closed:
+            raise Stopped("the source was closed")
+        started, connected = time.monotonic(), False
+        try:
+            with self.engine.connect() as connection:
+                connected, driver = True, connection.connection.driver_connection
+                watchdog = threading.Timer(self.timeout + _GRACE, self.dialect.interrupt, [driver])
+                watchdog.daemon = True
+                watchdog.start()
+                self._running.add(driver)
+                try:
+                    self.dialect.begin(connection, self.timeout, hash_joins=self.hash_joins)
+                    result = work(connection)
+                    connection.rollback()
+                finally:
+                    self._running.discard(driver)
+                    watchdog.cancel()
+                return result
+        except Exception as error:
+            if not isinstance(error, SQLAlchemyError) and not _from_driver(error):
+                raise
+            if self._closed:
+                raise Stopped("the source was closed") from None
+            message = describe(error, self.url)
+            if not connected:
+                raise SourceError(f"cannot connect: {message}") from None
+            if time.monotonic() - started >= self.timeout:
+                raise TimedOut(f"timed out after {self.timeout:g}s. Add an index, or raise `timeout`") from None
+            if isinstance(error, DBAPIError) and error.connection_invalidated:
+                raise _Stale(f"the connection was lost: {message}") from None
+            if _is_passing(message):
+                raise SourceError(message) from None
+            raise Rejected(message) from None
+
+    def close(self) -> None:
+        """Also aborts what other threads are running."""
+        self._closed = True
+        for driver in list(self._running):
+            self.dialect.interrupt(driver)
+        self.engine.dispose()
+
+
+class _Stale(Exception):
+    pass
+
+
+def _from_driver(error: Exception) -> bool:
+    """Not every driver derives all its errors from the DB-API's."""
+    return type(error).__module__.lstrip("_").split(".")[0] in ("trino", "duckdb", "requests", "urllib3")
+
+
+def _is_passing(message: str) -> bool:
+    """Whether an error tells of the server's state, rather than of the statement."""
+    signs = ("is locked", "not a database", "malformed", "failed to execute", "disk i/o", "still initializing")
+    return any(sign in message.lower() for sign in signs)

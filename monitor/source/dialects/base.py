@@ -1,0 +1,70 @@
+"""The few things that differ between databases. The defaults are standard SQL."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import URL, Connection, Double, Engine, Select, String, cast, func
+
+from monitor.sql import Sql
+
+NUMBER_PATTERN = r"^ *[-+]?([0-9]{1,99}[.]?[0-9]{0,99}|[.][0-9]{1,99})([eE][-+]?0?[0-9]{1,2})? *$"
+
+
+class Dialect(ABC):
+    quote_mark = '"'
+    has_indexes = True
+
+    @abstractmethod
+    def engine(self, url: URL, timeout: float) -> Engine:
+        """An engine whose connections cannot write and see times in UTC."""
+
+    @abstractmethod
+    def text_number(self, text: Sql) -> Sql:
+        """Text as a double; NULL if it is no number."""
+
+    @abstractmethod
+    def epoch(self, time: Sql) -> Sql:
+        """A timestamp or date as seconds since the epoch, read as UTC if it has no zone."""
+
+    @abstractmethod
+    def text_epoch(self, text: Sql, *, fraction: bool) -> Sql:
+        """The same for ISO 8601 text; NULL if it is none. Without `fraction`, whole seconds will do."""
+
+    @abstractmethod
+    def timestamp(self, seconds: Sql) -> Sql:
+        """The inverse of `epoch`."""
+
+    def begin(self, connection: Connection, timeout: float, *, hash_joins: bool) -> None:  # noqa: B027
+        """Set up one transaction. `hash_joins` says that no index can serve the join."""
+
+    def interrupt(self, driver_connection: Any) -> None:  # noqa: B027
+        """Abort the running statement from another thread, where the driver has no time-out of its own."""
+
+    def is_instant(self, description: Sequence[Any]) -> bool:
+        """Whether a result column holds instants although the driver returns them without a zone."""
+        return False
+
+    def number(self, value: Sql) -> Sql:
+        return cast(value, Double)
+
+    def text(self, value: Sql) -> Sql:
+        """Any value as text that equals no other text."""
+        return self.exact(cast(value, String))
+
+    def exact(self, text: Sql) -> Sql:
+        """Text under a collation that tells every difference."""
+        return text
+
+    def floor(self, value: Sql) -> Sql:
+        return func.floor(value)
+
+    def newest_first(self, stamp: Sql) -> Sql:
+        return stamp.desc().nulls_last()
+
+    def once(self, rows: Select[Any]) -> Select[Any]:
+        """Keep the planner from inlining these columns, and so computing them again at each use."""
+        return rows
+
+    def quote(self, name: str) -> str:
+        return self.quote_mark + name.replace(self.quote_mark, self.quote_mark * 2) + self.quote_mark

@@ -1,0 +1,64 @@
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import BINARY, URL, Engine, case, cast, event, func, literal_column
+from sqlalchemy.dialects.mysql import CHAR
+
+from monitor.databases import CONNECT_TIMEOUT, open_engine
+from monitor.source.dialects.base import NUMBER_PATTERN, Dialect
+from monitor.sql import ONE, ZERO, Sql, constant, divide, only, quoted
+
+_TIMESTAMP = 7  # the protocol's code for the type that the server converts to the session's zone
+_EPOCH = quoted("1970-01-01 00:00:00")
+
+
+class MySQL(Dialect):
+    quote_mark = "`"
+
+    def engine(self, url: URL, timeout: float) -> Engine:
+        def prepare(connection: Any, _: Any) -> None:
+            if "MariaDB" in connection.get_server_info():
+                limits = f"max_statement_time = {timeout}, join_cache_level = 4"  # level 4 allows hash joins
+            else:
+                limits = f"max_execution_time = {int(timeout * 1000)}"
+            with connection.cursor() as cursor:
+                cursor.execute(f"SET SESSION time_zone = '+00:00', {limits}")
+                cursor.execute("SET SESSION TRANSACTION READ ONLY")
+
+        patience = {"read_timeout": timeout + 1, "write_timeout": timeout + 1}
+        engine = open_engine(url, connect_args={"connect_timeout": min(timeout, CONNECT_TIMEOUT), **patience})
+        event.listen(engine, "connect", prepare)
+        return engine
+
+    def is_instant(self, description: Sequence[Any]) -> bool:
+        return bool(description[1] == _TIMESTAMP)
+
+    def number(self, value: Sql) -> Sql:
+        return value + constant(0.0)
+
+    def text_number(self, text: Sql) -> Sql:
+        return only(text.regexp_match(quoted(NUMBER_PATTERN)), self.number(text))
+
+    def text(self, value: Sql) -> Sql:
+        return self.exact(value)
+
+    def exact(self, text: Sql) -> Sql:
+        # Even the _bin collations ignore trailing spaces.
+        return cast(cast(text, CHAR(charset="utf8mb4")), BINARY)
+
+    def epoch(self, time: Sql) -> Sql:
+        return divide(func.timestampdiff(literal_column("MICROSECOND"), _EPOCH, time), constant(1e6))
+
+    def text_epoch(self, text: Sql, *, fraction: bool) -> Sql:
+        clock = func.regexp_substr(text, quoted("^[0-9]{4}-[0-9]{2}-[0-9]{2}([T ][0-9:.]+)?"))
+        zone = func.replace(func.substr(text, func.char_length(clock) + ONE), quoted(":"), quoted(""))
+        zone = func.ltrim(zone)
+        hours, minutes = (self.number(func.substr(zone, constant(at), constant(2))) for at in (2, 4))
+        sign = case({"+": ONE, "-": constant(-1)}, value=func.substr(zone, ONE, ONE), else_=ZERO)
+        return self.epoch(clock) - sign * (hours * constant(3600) + minutes * constant(60))
+
+    def timestamp(self, seconds: Sql) -> Sql:
+        return func.timestampadd(literal_column("SECOND"), func.floor(seconds), _EPOCH)
+
+    def newest_first(self, stamp: Sql) -> Sql:
+        return stamp.desc()

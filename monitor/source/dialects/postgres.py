@@ -1,0 +1,74 @@
+from datetime import date, datetime
+from typing import Any
+
+from sqlalchemy import URL, Connection, DateTime, Double, Engine, Select, cast, event, func
+
+from monitor.databases import CONNECT_TIMEOUT, open_engine, sever
+from monitor.source.dialects.base import NUMBER_PATTERN, Dialect
+from monitor.sql import ZERO, Sql, only, quoted
+
+_ISO_PATTERN = (
+    "^[0-9]{4}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])"
+    "([T ]([01][0-9]|2[0-4]):[0-5][0-9](:[0-6][0-9]([.][0-9]+)?)? ?(Z|UTC|[-+][01][0-9](:?[0-5][0-9])?)?)?$"
+)
+
+
+class Postgres(Dialect):
+    def engine(self, url: URL, timeout: float) -> Engine:
+        engine = open_engine(
+            url,
+            # No prepared statements: their generic plans ignore the bounds, and poolers may lose them.
+            connect_args={
+                "connect_timeout": max(2, int(min(timeout, CONNECT_TIMEOUT))),
+                "prepare_threshold": None,
+                "fallback_application_name": "model-monitor",
+            },
+            use_native_hstore=False,
+        )
+        event.listen(engine, "connect", _prepare)
+        return engine
+
+    def begin(self, connection: Connection, timeout: float, *, hash_joins: bool) -> None:
+        # LOCAL, so that nothing outlasts the transaction on a connection that a pooler shares.
+        # A fresh range looks empty to the planner, which would then join it row by row without an index.
+        connection.exec_driver_sql(
+            f"SET LOCAL statement_timeout = {int(timeout * 1000)}; SET LOCAL TIME ZONE 'UTC'; "
+            "SET LOCAL DateStyle = ISO; SET LOCAL extra_float_digits = 1; SET LOCAL jit = off; "
+            "SET LOCAL work_mem = '64MB'" + ("; SET LOCAL enable_nestloop = off" if hash_joins else "")
+        )
+
+    def interrupt(self, driver_connection: Any) -> None:
+        sever(driver_connection.fileno())
+
+    def text_number(self, text: Sql) -> Sql:
+        return only(text.regexp_match(quoted(NUMBER_PATTERN)), cast(text, Double))
+
+    def epoch(self, time: Sql) -> Sql:
+        return func.date_part(quoted("epoch"), time)
+
+    def text_epoch(self, text: Sql, *, fraction: bool) -> Sql:
+        return only(text.regexp_match(quoted(_ISO_PATTERN)), self.epoch(cast(text, DateTime(timezone=True))))
+
+    def timestamp(self, seconds: Sql) -> Sql:
+        return func.to_timestamp(seconds)
+
+    def once(self, rows: Select[Any]) -> Select[Any]:
+        return rows.offset(ZERO)
+
+
+def _prepare(connection: Any, _: Any) -> None:
+    from psycopg.adapt import Loader
+
+    class Time(Loader):
+        """Gives None for 'infinity' and years before Christ, where psycopg's own loader raises."""
+
+        def load(self, data: Any) -> date | None:
+            text = bytes(data).decode()
+            try:
+                return datetime.fromisoformat(text) if " " in text else date.fromisoformat(text)
+            except ValueError:
+                return None
+
+    connection.read_only = True
+    for name in ("date", "timestamp", "timestamptz"):
+        connection.adapters.register_loader(name, Time)

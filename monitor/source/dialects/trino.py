@@ -1,0 +1,43 @@
+from typing import Any
+
+from sqlalchemy import URL, Double, Engine, cast, func, try_cast
+from sqlalchemy.types import UserDefinedType
+
+from monitor.databases import CONNECT_TIMEOUT, open_engine
+from monitor.source.dialects.base import Dialect
+from monitor.sql import Sql, quoted
+
+
+class _Instant(UserDefinedType[Any]):
+    cache_ok = True
+
+    def get_col_spec(self, **_: Any) -> str:
+        return "TIMESTAMP(6) WITH TIME ZONE"
+
+
+class Trino(Dialect):
+    has_indexes = False
+
+    def engine(self, url: URL, timeout: float) -> Engine:
+        options = {
+            "timezone": "UTC",
+            "source": "model-monitor",
+            "request_timeout": (CONNECT_TIMEOUT, timeout + 5),
+            "max_attempts": 2,
+            "session_properties": {"query_max_run_time": f"{timeout:g}s"},
+            "legacy_prepared_statements": True,  # the client would otherwise probe on every connection
+        }
+        return open_engine(url, connect_args=options)
+
+    def text_number(self, text: Sql) -> Sql:
+        return try_cast(func.trim(text), Double)
+
+    def epoch(self, time: Sql) -> Sql:
+        return func.to_unixtime(cast(time, _Instant()))
+
+    def text_epoch(self, text: Sql, *, fraction: bool) -> Sql:
+        spaced = func.regexp_replace(text, quoted("^(.{10})T"), quoted("$1 "))
+        return func.to_unixtime(try_cast(spaced, _Instant()))
+
+    def timestamp(self, seconds: Sql) -> Sql:
+        return func.from_unixtime(func.floor(seconds))

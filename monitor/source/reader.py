@@ -1,0 +1,165 @@
+"""One source, open for reading."""
+
+import time
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+from sqlalchemy import URL, Select, func
+
+from monitor.config import SourceSettings
+from monitor.errors import ConfigError
+from monitor.metrics.sums import Chunk
+from monitor.source import totals
+from monitor.source.changes import Watch
+from monitor.source.clock import Bounds
+from monitor.source.database import Database, Rows
+from monitor.source.fields import Kind, Side
+from monitor.source.files import Files
+from monitor.source.join import Scope
+from monitor.source.mapping import Mapping, resolve
+from monitor.source.names import raw_value
+from monitor.source.pairs import pairs, spans_for
+from monitor.source.relation import find_relation
+from monitor.source.zones import Years, years_of
+from monitor.sql import ONE
+from monitor.times import DAY
+
+_REINSPECT_SECONDS = 600  # a dropped unique index must not go unnoticed for long
+_MAX_NAMED_MODELS = 20  # past this, a filter on models costs more than it saves
+
+
+class TooManyRows(ConfigError):
+    """The sums of the buckets asked for are more than one answer may hold."""
+
+
+class Source:
+    mapping: Mapping
+    watch: Watch
+
+    def __init__(self, settings: SourceSettings) -> None:
+        self.settings = settings
+        in_files = settings.predictions.file is not None
+        url = URL.create("duckdb") if in_files else settings.url
+        assert url
+        self.database = Database(url, settings.timeout.seconds)
+        self.files = Files(self.database, settings) if in_files else None
+        self._inspected_at: float | None = None
+        self._statement = lru_cache(maxsize=32)(self._build_statement)
+
+    def open(self) -> Mapping:
+        """Look at the tables if that is due. Call it before each round of reads."""
+        files_changed = self.files is not None and self.files.refresh()
+        is_fresh = self._inspected_at is not None and time.monotonic() - self._inspected_at < _REINSPECT_SECONDS
+        if files_changed or not is_fresh or self.mapping.is_provisional:
+            self._inspect()
+        return self.mapping
+
+    def forget(self) -> None:
+        """Have the next `open` look at the tables again."""
+        self._inspected_at = None
+
+    def close(self) -> None:
+        self.database.close()
+
+    def _inspect(self) -> None:
+        settings, database = self.settings, self.database
+        database.hash_joins, self._inspected_at = False, None
+        if self.files:
+            predictions, actuals = self.files.relations
+        else:
+            predictions = find_relation(database, settings.predictions, f"{settings.place}.predictions")
+            has_own = settings.actuals.origins
+            actuals = find_relation(database, settings.actuals, f"{settings.place}.actuals") if has_own else None
+        mapping = resolve(database, settings, predictions, None if settings.in_one_table else actuals or predictions)
+        if mapping != getattr(self, "mapping", None):
+            self.mapping = mapping
+            self._statement.cache_clear()
+            self.watch = Watch(database, self.scope(0, time.time() + 3650 * DAY))
+        actuals = mapping.relation("a")
+        is_indexed = any(part.joins_raw and actuals.leads_index(part.a.column) for part in mapping.key)
+        lacks_index = mapping.actuals is not None and actuals.indexes is not None and not is_indexed
+        database.hash_joins = lacks_index or settings.time_in_key is not None or settings.forecast is not None
+        self._inspected_at = time.monotonic()
+
+    def scope(self, start: float, stop: float) -> Scope:
+        """The start of a new statement about the pairs between these instants."""
+        return Scope(self.settings, self.mapping, self.database.dialect, self._years(start, stop))
+
+    def run(self, statement: Select[Any], scope: Scope, start: float, stop: float) -> Rows:
+        return self.database.rows(statement, scope.bounds.values(spans_for(self.settings, start, stop)))
+
+    def _years(self, start: float, stop: float) -> Years:
+        zones = {self.settings.timezone, *(field.zone for field in self.mapping.fields)}
+        if all(zone.key == "UTC" for zone in zones):
+            return 1970, 1970  # so that one statement serves all times
+        spans = spans_for(self.settings, start, stop).values()
+        # Issue times and other keys can lie well outside the span.
+        return years_of(min(span[0] for span in spans) - 366 * DAY, max(span[1] for span in spans) + 366 * DAY)
+
+    def read(self, start: int, stop: int, models: frozenset[str] | None = None) -> Chunk:
+        """The sums of the buckets [start, stop): of `models` at least."""
+        settings = self.settings
+        named = sorted(models) if models and self.can_select(models) else None
+        instants = settings.grid.start(start), settings.grid.start(stop)
+        statement, sums, bounds = self._statement(self._years(*instants), named is not None)
+        rows = self.database.rows(statement, bounds.values(spans_for(settings, *instants)) | {"models": named})
+        if len(rows) > totals.MAX_ROWS:
+            if stop - start == 1:
+                totals.decode(settings, sums, rows)  # which names the column, if one is to blame
+            message = f"one bucket has more than {totals.MAX_ROWS:,} series (models times breakdown values)"
+            raise TooManyRows(f"{settings.place}: {message}. Split the source, or drop a breakdown")
+        return Chunk(start, stop, None if named is None else models, *totals.decode(settings, sums, rows))
+
+    def can_select(self, models: frozenset[str] | None) -> bool:
+        """Whether a read can, and should, be limited to these models."""
+        settings = self.settings
+        if models is None or len(models) > _MAX_NAMED_MODELS or len(settings.predictions.model) != 1:
+            return False
+        if settings.forecast or settings.actuals.missing is not None:
+            return False  # other models' rows bear on these models' sums
+        return all(raw_value(model) == model and "␀" not in model and "\\x" not in model for model in models)
+
+    def _build_statement(self, years: Years, some_models: bool) -> tuple[Select[Any], totals.Aggregates, Bounds]:
+        scope = Scope(self.settings, self.mapping, self.database.dialect, years)
+        return *totals.by_bucket(self.settings, pairs(scope, some_models=some_models)), scope.bounds
+
+    def edge(self, start: int, stop: int, *, newest: bool) -> int | None:
+        """The newest or the oldest bucket of [start, stop) that holds a row."""
+        grid, field = self.settings.grid, self.mapping.time
+        if field.kind is Kind.UNKNOWN or start >= stop:
+            return None
+        span = grid.start(start), grid.start(stop)
+        scope = self.scope(*span)
+        clock, extreme = scope.clock(field), func.max if newest else func.min
+
+        def ask(column: Any, where: Callable[[Bounds, str], Any], span: tuple[float, float]) -> Any:
+            statement = self.mapping.relation(field.side).select(field.side, extreme(column))
+            bounds = Bounds()
+            return self.database.rows(statement.where(where(bounds, "span")), bounds.values({"span": span}))[0][0]
+
+        instant = None
+        if field.kind is not Kind.NUMBER_TEXT:
+            if (raw := ask(field.sql, clock.around, span)) is None:
+                return None
+            instant = clock.instant_of(raw)
+        if instant is not None and not clock.sorts_by_time:  # the index led to the right days; now be exact
+            near = max(span[0], instant - 3 * DAY), min(span[1], instant + 3 * DAY)
+            instant = ask(clock.seconds(), clock.within, near)
+        if instant is None:
+            instant = ask(clock.seconds(), clock.within, span)
+        return None if instant is None else min(max(grid.bucket(float(instant)), start), stop - 1)
+
+    def has_rows(self, side: Side) -> bool:
+        return bool(self.database.rows(self.mapping.relation(side).select(side, ONE).limit(ONE)))
+
+    def rows_without_time(self) -> int:
+        """Rows whose time is NULL or cannot be read. They fall in no bucket."""
+        field = self.mapping.time
+        scope = Scope(self.settings, self.mapping, self.database.dialect, (1970, 1970))
+        clock = scope.clock(field)
+        unplaced = field.sql.is_(None)
+        if field.kind in (Kind.ISO_TEXT, Kind.NUMBER_TEXT):
+            unplaced = clock.seconds().is_(None)
+        count = self.mapping.relation(field.side).select(field.side, func.count()).where(unplaced)
+        return int(self.database.rows(count)[0][0])

@@ -1,0 +1,112 @@
+"""Cutting long reads into chunks that keep memory small and the database's fixed costs few."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+from monitor.metrics.sums import Chunk
+from monitor.source.changes import Stretch
+from monitor.source.database import TimedOut
+from monitor.source.reader import Source, TooManyRows
+from monitor.source.totals import MAX_ROWS
+
+CONNECTIONS = 2
+
+
+@dataclass
+class Pace:
+    """What reading costs in this source, learnt as it goes."""
+
+    seconds_per_bucket: float = 0  # in long reads
+    overhead: float | None = None  # the quickest read that found rows; high where no index helps
+
+    def next_span(self, span: int, chunk: Chunk, seconds: float, target: float) -> int:
+        """How many buckets to read next, so that it takes about `target` seconds."""
+        if chunk.cells:
+            self.overhead = min(self.overhead or seconds, seconds)
+        rows = sum(1 if cell.parts is None else len(cell.parts) for cell in chunk.cells.values())
+        return max(1, int(span * min(8, target / max(seconds, 1e-6), MAX_ROWS / 3 / max(rows, 1))))
+
+
+def sweep(
+    source: Source, stretch: Stretch, pace: Pace, progress: Callable[[float], None] = lambda share: None
+) -> Iterator[Chunk]:
+    """Chunks that cover the stretch without a gap, newest first."""
+    grid = source.settings.grid
+    models = stretch.models if source.can_select(stretch.models) else None
+    start, covered = max(stretch.start, grid.first), min(stretch.stop, grid.last)
+    oldest, newest = source.edge(start, covered, newest=False), source.edge(start, covered, newest=True)
+    if oldest is None or newest is None:
+        yield Chunk(start, covered, models, {}, {})
+        return
+    reading: deque[tuple[int, int, Future[tuple[Chunk | None, float]]]] = deque()
+    unread, span, busy, held = newest + 1, 1, 0.0, 0
+    with ThreadPoolExecutor(CONNECTIONS, "read") as pool:
+        while reading or unread > oldest:
+            while len(reading) < CONNECTIONS and unread > oldest:
+                # The end is shared out, so that no connection idles through the last long read.
+                low = max(oldest, unread - min(span, max((unread - oldest + 1) // 2, span // 4, 1)))
+                reading.append((low, unread, pool.submit(try_read, source, low, unread, models)))
+                unread = low
+            low, high, future = reading.popleft()
+            chunk, seconds = future.result()
+            if chunk is None:  # a dense stretch after a sparse one: start over from here
+                unread, span = high, max(1, (high - low) // 8)
+                reading.clear()
+                continue
+            target = min(max(1.5, 8 * (pace.overhead or 0)), source.database.timeout / 4)
+            span = pace.next_span(high - low, chunk, seconds, target)
+            if not chunk.cells and unread > oldest:
+                before = source.edge(oldest, unread, newest=True)
+                if before is not None and before + 1 < unread - span:
+                    unread, span = before + 1, 1
+            busy, held = busy + seconds, held + len({bucket for _, bucket in chunk.cells})
+            yield replace(chunk, start=start if low == oldest else low, stop=covered)
+            covered = low
+            progress((newest + 1 - low) / (newest + 1 - oldest))
+    if held > 24 and models is None:
+        pace.seconds_per_bucket = busy / held
+
+
+def try_read(source: Source, start: int, stop: int, models: frozenset[str] | None) -> tuple[Chunk | None, float]:
+    """The chunk and the seconds it took. None if these are too many buckets for one read."""
+    began = time.perf_counter()
+    try:
+        chunk = source.read(start, stop, models)
+    except (TooManyRows, TimedOut):
+        if stop - start == 1:
+            raise
+        chunk = None
+    return chunk, time.perf_counter() - began
+
+
+def gather(source: Source, stretches: Sequence[Stretch], pace: Pace) -> Iterator[Chunk]:
+    """Chunks that cover all the stretches: one by one, or in a single sweep once that proves cheaper."""
+    left = deque(sorted(stretches, key=lambda stretch: -stretch.stop))
+    width = 1 if len(left) == 1 else CONNECTIONS
+    fastest = None
+    with ThreadPoolExecutor(CONNECTIONS, "read") as pool:
+        while left:
+            hull = Stretch(min(stretch.start for stretch in left), left[0].stop)
+            if fastest and fastest * len(left) > (hull.stop - hull.start) * pace.seconds_per_bucket + 4 * fastest:
+                yield from sweep(source, hull, pace)
+                return
+            batch = [left.popleft() for _ in range(min(width, len(left)))]
+            short = [stretch for stretch in batch if _is_short(stretch, pace)]
+            run = pool.map if len(short) > 1 else map  # a lone read needs no thread
+            answers = dict(zip(short, run(lambda stretch: try_read(source, *stretch), short), strict=True))
+            for stretch in batch:
+                chunk, seconds = answers.get(stretch, (None, 0))
+                if chunk is None:
+                    yield from sweep(source, stretch, pace)
+                else:
+                    fastest = min(fastest or seconds, seconds)
+                    yield chunk
+            width = min(width * 4, 32)
+
+
+def _is_short(stretch: Stretch, pace: Pace) -> bool:
+    buckets = stretch.stop - stretch.start
+    return buckets <= 4 or (buckets <= 2000 and 0 < buckets * pace.seconds_per_bucket < 1)
