@@ -1,0 +1,1 @@
+"""Deciding alerts. Nothing here reads a clock or opens a connection."""

@@ -1,0 +1,57 @@
+"""One model's alerts: the one evaluation that serves the daemon and the backtest."""
+
+from typing import Any
+
+from monitor.alerts import drift
+from monitor.alerts.alert import clear
+from monitor.alerts.built_in import check_drift, check_stale
+from monitor.alerts.evaluation import AlertState, Evaluation, History, Moments
+from monitor.alerts.rules import baseline_buckets, check_rule
+from monitor.config import SourceSettings
+from monitor.windows import Windows
+
+
+def evaluate(
+    settings: SourceSettings,
+    model: str,
+    history: History,
+    moments: Moments,
+    state: AlertState,
+    *,
+    live: Windows | None = None,
+    scratch: dict[Any, Any] | None = None,
+    restated_from: int = 0,
+) -> Evaluation:
+    """Step `state` through the moments.
+
+    `stale` is judged only `live`, since the sums do not say when their rows came. `scratch` only saves time: it is kept
+    from one call to the next, and `restated_from` is the oldest bucket that has changed in between.
+    """
+    run = Evaluation(settings, model, dict(state.open), dict(state.memory))
+    now, rules = float(moments.times[-1]), [rule for rule in settings.alerts if rule.covers(model)]
+    if run.open:
+        wanted = {(rule.name, rule.metric, settings.window_of(rule), rule.by or "") for rule in rules}
+        wanted |= {("stale", "", "", ""), *([("drift", "mae", "", "")] if settings.drift else [])}
+        for alert in list(run.open.values()):
+            if (alert.name, alert.metric, alert.window, alert.segment) not in wanted:
+                run.record(clear(alert, now, "Closed: its rule was changed or removed."))
+    for rule in rules:
+        check_rule(run, rule, history, moments)
+    if settings.drift:
+        check_drift(run, history.series, moments, {} if scratch is None else scratch, restated_from)
+    if live:
+        check_stale(run, history.series, live, now)
+    return run
+
+
+def retire(settings: SourceSettings, model: str, state: AlertState, now: float) -> Evaluation:
+    run = Evaluation(settings, model, dict(state.open), {})
+    for alert in state.open.values():
+        run.record(clear(alert, now, "Closed: the model is retired."))
+    return run
+
+
+def buckets_needed(settings: SourceSettings) -> int:
+    """How far before the window end an evaluation can look, fixed baselines apart."""
+    rules = (settings.window_sizes[settings.window_of(r)] + baseline_buckets(settings, r) for r in settings.alerts)
+    return max(settings.longest, drift.span(settings.bucket.seconds) + 1 if settings.drift else 0, *rules)

@@ -1,0 +1,63 @@
+"""What the kinds of alert read, and what they write, while one model is evaluated."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from monitor.alerts.alert import Alert, AlertKey, Subject
+from monitor.config import SourceSettings
+from monitor.metrics.sums import Floats, Ints, Series
+
+
+class History(Protocol):
+    """One model's sums."""
+
+    @property
+    def series(self) -> Series: ...
+
+    def over(self, breakdown: str | None, starts: Ints, stops: Ints) -> tuple[list[str], Floats]:
+        """The breakdown's values (or just ""), and the sums for each range of buckets and each value."""
+
+
+@dataclass(frozen=True)
+class Moments:
+    """When to evaluate, ascending, and the model's window end at each. The daemon passes one; a backtest, all."""
+
+    times: Floats
+    ends: Ints
+
+
+@dataclass(frozen=True)
+class AlertState:
+    """What one model's alerts carry from one evaluation to the next, and over a restart."""
+
+    open: Mapping[AlertKey, Alert] = field(default_factory=dict)
+    memory: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Evaluation:
+    settings: SourceSettings
+    model: str
+    open: dict[AlertKey, Alert]
+    memory: dict[str, Any]
+    changes: list[Alert] = field(default_factory=list)
+    # At the last moment, every alert that is being watched, and the level at which it fires (or NaN).
+    watched: dict[Subject, float] = field(default_factory=dict)
+    due: float = math.inf  # when time alone, with no new data, calls for the next evaluation
+    notes: dict[str, str] = field(default_factory=dict)  # for the status page, by the alert's name
+
+    @property
+    def state(self) -> AlertState:
+        return AlertState(self.open, self.memory)
+
+    def record(self, alert: Alert) -> Alert | None:
+        """Take the alert's next state. Returns it as long as it is open."""
+        if self.open.get(alert.key) is not alert:
+            self.changes.append(alert)
+        if alert.is_open:
+            self.open[alert.key] = alert
+            return alert
+        del self.open[alert.key]
+        return None

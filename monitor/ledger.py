@@ -1,0 +1,146 @@
+"""The recent sums of every model, in memory and in step with the store, so that no cycle has to reload them."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from monitor.alerts.evaluate import buckets_needed
+from monitor.breakdowns import Blocks, values_of
+from monitor.metrics.sums import Floats, Ints, Series
+from monitor.store.buckets import Buckets, Restatement
+from monitor.windows import Windows, habit_buckets, windows
+
+_MOST_EDITS = 8  # per model at once; reading its tail again is quicker than more
+
+
+class Account:
+    """One model's newest buckets: as many as its windows and alerts can reach. What is older stays in the store."""
+
+    def __init__(self, buckets: Buckets, model: str, reach: int) -> None:
+        self._buckets, self.model, self._reach = buckets, model, reach
+        self._settings = settings = buckets.shelf.settings
+        self._needed = max(reach, habit_buckets(settings) + settings.shortest)  # scored buckets before the window end
+        self._series: Series | None = None
+        self._has_all = False
+        self._end: int | None = None
+        self._older: dict[tuple[int, int], Floats] = {}
+        self.blocks = Blocks(buckets, model)
+
+    @property
+    def series(self) -> Series:
+        if self._series is None:
+            self._load(self._needed * 5 // 4)
+        assert self._series is not None
+        return self._series
+
+    def windows(self, stop: int) -> Windows | None:
+        found = windows(self._settings, self.series, stop)
+        if found and found.end == self._end and found.is_scored:
+            return found
+        while not self._has_all and len(self._scored_before(found)) < self._needed:
+            self._load(len(self.series.buckets) * 4 + self._needed)
+            found = windows(self._settings, self.series, stop)
+        if found:
+            self._end = found.end
+            self._trim(self._scored_before(found))
+            self.blocks.prune(found.end - self._reach)
+        return found
+
+    def over(self, breakdown: str | None, starts: Ints, stops: Ints) -> tuple[list[str], Floats]:
+        """As `History.over`."""
+        spans = list(zip(starts.tolist(), stops.tolist(), strict=True))
+        if breakdown is None:
+            if self._has_all or starts.min() >= self.series.buckets[0]:
+                return [""], self.series.over(starts, stops)[:, None]
+            return [""], np.array([self._stored_total(*span) for span in spans])[:, None]
+        pieces = [self.blocks.over(*span) for span in spans]
+        rows = [values_of(parts, self._buckets.shelf.labels, breakdown) for parts in pieces]
+        values = {value: i for i, value in enumerate(dict.fromkeys(value for own in rows for value in own))}
+        sums = np.zeros((len(spans), len(values), len(self.series.layout.names)))
+        for target, parts, own in zip(sums, pieces, rows, strict=True):
+            target[[values[value] for value in own]] = parts.sums[list(own.values())]
+        return list(values), sums
+
+    def restate(self, bucket: int, total: Floats | None, parts: Floats | None) -> None:
+        self.blocks.restate(bucket, parts)
+        self._older = {span: sums for span, sums in self._older.items() if not span[0] <= bucket < span[1]}
+        if (series := self._series) is None or (not self._has_all and bucket < series.buckets[0]):
+            return
+        row = int(series.buckets.searchsorted(bucket))
+        if total is None:
+            self._series, self._end = None, None
+        elif row < len(series.buckets) and series.buckets[row] == bucket:
+            series.values[row] = total
+        else:
+            self._series = Series(
+                series.layout, np.insert(series.buckets, row, bucket), np.insert(series.values, row, total, 0)
+            )
+
+    def drop_before(self, bucket: int) -> bool:
+        """Returns whether that took anything which the windows or alerts could reach."""
+        self._older.clear()
+        if self._series is None or not len(self._series.buckets) or self._series.buckets[0] >= bucket:
+            return False
+        self._series, self._has_all = self._series.between(bucket, self._settings.grid.last), True
+        self.blocks.prune(bucket)
+        return True
+
+    def _load(self, rows: int) -> None:
+        grid = self._settings.grid
+        self._series = self._buckets.series(self.model, grid.first, grid.last, newest=rows)
+        self._has_all = len(self._series.buckets) < rows
+
+    def _scored_before(self, found: Windows | None) -> Ints:
+        if not found or not found.is_scored:
+            return np.empty(0, dtype=np.int64)
+        return np.flatnonzero((self.series["n"] > 0) & (self.series.buckets < found.end))
+
+    def _trim(self, scored: Ints) -> None:
+        if len(scored) > self._needed * 9 // 8:
+            first, series = scored[-self._needed], self.series
+            self._series = Series(series.layout, series.buckets[first:].copy(), series.values[first:].copy())
+            self._has_all = False
+
+    def _stored_total(self, start: int, stop: int) -> Floats:
+        if (start, stop) not in self._older:
+            series = self._buckets.series(self.model, start, stop)
+            self._older[start, stop] = series.layout.merge_all(series.values)
+        return self._older[start, stop]
+
+
+class Ledger:
+    def __init__(self, buckets: Buckets) -> None:
+        self.buckets, settings = buckets, buckets.shelf.settings
+        self._reach = buckets_needed(settings)
+        self._accounts: dict[str, Account] = {}
+        self.restated: dict[str, int] = {}  # per model, the oldest bucket that changed since this was last cleared
+        self.forget(buckets.shelf.model_ids)
+
+    def __getitem__(self, model: str) -> Account:
+        if model not in self._accounts:
+            self._accounts[model] = Account(self.buckets, model, self._reach)
+        return self._accounts[model]
+
+    def forget(self, models: Iterable[str]) -> None:
+        """Their sums have changed in ways that only the store knows."""
+        for model in models:
+            self._accounts.pop(model, None)
+            self.restated[model] = self.buckets.shelf.settings.grid.first
+
+    def drop_before(self, bucket: int) -> None:
+        for model, account in self._accounts.items():
+            if account.drop_before(bucket):
+                self.restated[model] = bucket
+
+    def follow(self, change: Restatement) -> None:
+        edits: dict[str, list[int]] = {}
+        for model, bucket in (*change.put, *change.drop):
+            edits.setdefault(model, []).append(bucket)
+        for model, buckets in edits.items():
+            self.restated[model] = min(self.restated.get(model, buckets[0]), *buckets)
+            if len(buckets) > _MOST_EDITS:
+                self._accounts.pop(model, None)
+            elif account := self._accounts.get(model):
+                for bucket in buckets:
+                    cell = change.put.get((model, bucket))
+                    account.restate(bucket, cell and cell.total, cell and cell.parts)

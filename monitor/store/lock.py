@@ -1,0 +1,83 @@
+"""One process writes a store at a time. The lock goes with the process, however that ends."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from sqlalchemy import Connection
+from sqlalchemy.exc import SQLAlchemyError
+
+from monitor.databases import describe
+from monitor.store.database import Store
+
+_ADVISORY_KEY = "hashtext('model-monitor'), hashtext(current_schema())"
+
+
+class Lock:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._holder: sqlite3.Connection | Connection | None = None
+
+    def hold(self) -> bool:
+        """Take the lock, or make sure that it is still ours."""
+        if isinstance(self._holder, Connection):
+            try:
+                self._holder.exec_driver_sql("SELECT 1")
+            except SQLAlchemyError:
+                self.release()
+        if self._holder is None:
+            self._holder = self._lock_file() if self.store.is_sqlite else self._lock_session()
+        return self._holder is not None
+
+    def release(self) -> None:
+        holder, self._holder = self._holder, None
+        if holder is not None:
+            with suppress(SQLAlchemyError):
+                holder.close()
+
+    def _lock_file(self) -> sqlite3.Connection | None:
+        """SQLite's own locking of an empty file beside the store works on every system."""
+        path = Path(f"{Path(str(self.store.url.database)).resolve()}.lock")
+        connection = None
+        try:
+            connection = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
+            connection.execute("PRAGMA journal_mode=OFF")
+            connection.execute("BEGIN EXCLUSIVE")
+        except sqlite3.Error as error:
+            if connection:
+                connection.close()
+            if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
+                return None
+            raise self.store.fault(f"cannot write in {path.parent}: is it there, and writable? ({error})") from None
+        return connection
+
+    def _lock_session(self) -> Connection | None:
+        try:
+            connection = self.store.engine.connect().execution_options(isolation_level="AUTOCOMMIT")
+            if not connection.exec_driver_sql(f"SELECT pg_try_advisory_lock({_ADVISORY_KEY})").scalar():
+                connection.close()
+                return None
+            connection.detach()  # closing it must end the session, not return it to the pool
+            # So that the server also notices a host that vanished.
+            connection.exec_driver_sql(
+                "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3"
+            )
+        except SQLAlchemyError as error:
+            raise self.store.fault(describe(error, self.store.url)) from None
+        return connection
+
+
+@contextmanager
+def writing(store: Store) -> Iterator[Store]:
+    """The store, locked and up to date, for a command that does not wait its turn."""
+    lock = Lock(store)
+    with store:
+        store.version()  # refuses a newer one before anything is created beside it
+        if not lock.hold():
+            raise store.fault("another model-monitor is writing to it. Stop that one first")
+        try:
+            store.migrate()
+            yield store
+        finally:
+            lock.release()

@@ -1,0 +1,29 @@
+"""Swapping a source's sums for ones that were read anew under another name."""
+
+from sqlalchemy import select
+
+from monitor.store import tables
+from monitor.store.shelf import Shelf
+
+
+def discard(shelf: Shelf) -> None:
+    """Remove a shelf that has no reports and no alerts."""
+    with shelf.store.connect() as connection:
+        models = select(tables.models.c.id).where(tables.models.c.source_id == shelf.source_id)
+        connection.execute(tables.buckets.delete().where(tables.buckets.c.model_id.in_(models)))
+        for table in (tables.models, tables.labels):
+            connection.execute(table.delete().where(table.c.source_id == shelf.source_id))
+        connection.execute(tables.sources.delete().where(tables.sources.c.id == shelf.source_id))
+
+
+def replace(old: Shelf, new: Shelf) -> None:
+    """All or nothing. What was reported, and the alert log, carry over."""
+    with new.write() as connection:
+        new.register(connection, old.model_ids, {})
+        for model, model_id in old.model_ids.items():
+            reported = tables.reports.update().where(tables.reports.c.model_id == model_id)
+            connection.execute(reported.values(model_id=new.model_ids[model]))
+        logged = tables.alerts.update().where(tables.alerts.c.source_id == old.source_id)
+        connection.execute(logged.values(source_id=new.source_id))
+        discard(old)
+        connection.execute(tables.sources.update().where(tables.sources.c.id == new.source_id).values(name=old.name))

@@ -1,0 +1,96 @@
+"""Our tables. Times are seconds since the UTC epoch. migrations/ must build exactly this."""
+
+from sqlalchemy import JSON, BigInteger, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text, text
+
+VERSION_TABLE = "monitor_alembic_version"
+metadata = MetaData()
+
+sources = Table(
+    "monitor_sources",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("name", Text, nullable=False, unique=True),
+    Column("revision", BigInteger, nullable=False),  # counts writes
+    Column("state", JSON, nullable=False),
+)
+
+# The names of the sums in a packed row. Rows keep the layout that they were written with.
+layouts = Table(
+    "monitor_layouts",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("names", JSON, nullable=False),
+)
+
+models = Table(
+    "monitor_models",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("source_id", Integer, nullable=False, index=True),
+    Column("name", Text, nullable=False),
+    Column("revision", BigInteger, nullable=False),  # the source's, when this model's sums last changed
+    Column("memory", JSON, nullable=False),  # of the built-in alerts
+)
+
+labels = Table(
+    "monitor_labels",
+    metadata,
+    Column("source_id", Integer, primary_key=True),
+    Column("number", BigInteger, primary_key=True),
+    Column("breakdown", Text, nullable=False),
+    Column("value", Text, nullable=False),
+)
+
+_PENDING = text("lost_at IS NOT NULL")
+buckets = Table(
+    "monitor_buckets",
+    metadata,
+    Column("model_id", Integer, primary_key=True),
+    Column("bucket", BigInteger, primary_key=True),
+    Column("layout_id", Integer, nullable=False),
+    Column("predictions", Double, nullable=False),
+    Column("remaining", Double),  # how many of them the source still has, once it has lost rows
+    Column("lost_at", Double),  # when that was seen; NULL again once the loss is known to be a purge
+    Column("total", LargeBinary, nullable=False),  # little-endian doubles
+    Column("parts", LargeBinary),  # the same for each breakdown value, each headed by its label's number
+    Index("ix_monitor_losses", "lost_at", sqlite_where=_PENDING, postgresql_where=_PENDING),
+)
+
+reports = Table(
+    "monitor_reports",
+    metadata,
+    Column("model_id", Integer, primary_key=True),
+    Column("window_end", Double, primary_key=True),
+    Column("window_name", Text, primary_key=True),
+    Column("window_start", Double, nullable=False),
+    Column("reported_at", Double, nullable=False),
+    Column("layout_id", Integer, nullable=False),
+    Column("total", LargeBinary, nullable=False),
+)
+
+alerts = Table(
+    "monitor_alerts",
+    metadata,
+    Column("source_id", Integer, primary_key=True),
+    Column("episode", Text, primary_key=True),
+    *(Column(name, Text, nullable=False) for name in ("model", "name", "segment", "value", "severity", "metric")),
+    Column("window", Text, nullable=False),
+    Column("state", Text, nullable=False, index=True),
+    Column("pending_at", Double, nullable=False),
+    Column("fired_at", Double),
+    Column("clear_at", Double),
+    Column("resolved_at", Double),
+    Column("summary", Text, nullable=False),
+    Column("frozen", JSON),
+)
+
+outbox = Table(
+    "monitor_outbox",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("destination", Text, nullable=False),  # a hash: the URL itself is a credential
+    Column("title", Text, nullable=False),
+    Column("body", Text, nullable=False),
+    Column("attempts", Integer, nullable=False),
+    Column("due_at", Double, nullable=False),
+)
