@@ -1,0 +1,1 @@
+"""Questions asked on demand: compare, explain, backtest, naive2."""

@@ -1,0 +1,80 @@
+"""When the rules and `drift` would have fired, by the daemon's own evaluation at each stored bucket's end."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+from monitor.alerts.alert import Alert, AlertKey
+from monitor.alerts.evaluate import evaluate
+from monitor.alerts.evaluation import AlertState, Moments
+from monitor.breakdowns import series_by_value
+from monitor.config import SourceSettings
+from monitor.metrics.sums import Floats, Ints, Series
+from monitor.store.buckets import Buckets
+from monitor.times import roughly
+from monitor.windows import eligible_before, window_ends
+
+_MOST_CELLS = 200_000  # moments times breakdown values in one step, which bounds the memory
+
+
+@dataclass(frozen=True)
+class WholeHistory:
+    series: Series
+    breakdowns: dict[str, dict[str, Series]]
+
+    def over(self, breakdown: str | None, starts: Ints, stops: Ints) -> tuple[list[str], Floats]:
+        by_value = {"": self.series} if breakdown is None else self.breakdowns[breakdown]
+        sums = np.zeros((len(starts), len(by_value), len(self.series.layout.names)))
+        for column, series in enumerate(by_value.values()):
+            sums[:, column] = series.between(int(starts.min()), int(stops.max())).over(starts, stops)
+        return list(by_value), sums
+
+
+def backtest(buckets: Buckets, model: str, now: float) -> list[Alert]:
+    settings = buckets.shelf.settings
+    span = settings.grid.first, eligible_before(settings, now)
+    names = {rule.by for rule in settings.alerts if rule.by and rule.covers(model)}
+    breakdowns = {name: series_by_value(buckets, model, name, *span) for name in names}
+    return replay(settings, model, WholeHistory(buckets.series(model, *span), breakdowns), now)
+
+
+def replay(settings: SourceSettings, model: str, history: WholeHistory, now: float) -> list[Alert]:
+    """Every alert that fired, in its last state."""
+    ends = window_ends(settings, history.series)
+    if not len(ends):
+        return []
+    stops = history.series.buckets[history.series.buckets + 1 >= ends[0]] + 1
+    times = np.minimum([settings.grid.start(stop) for stop in stops.tolist()], now)
+    ends = ends[ends.searchsorted(stops, side="right") - 1]
+    step = _MOST_CELLS // max([1, *map(len, history.breakdowns.values())])
+    state = AlertState()
+    episodes: dict[tuple[AlertKey, float], Alert] = {}
+    for first in range(0, len(times), step):
+        run = evaluate(
+            settings, model, history, Moments(times[first : first + step], ends[first : first + step]), state
+        )
+        state = run.state
+        episodes |= {(alert.key, alert.pending_at): alert for alert in run.changes if alert.fired_at is not None}
+    return sorted(episodes.values(), key=lambda alert: (alert.fired_at, alert.key))
+
+
+def summarize(settings: SourceSettings, alerts: Sequence[Alert]) -> list[dict[str, Any]]:
+    """Per rule: how many alerts, and how long those that ended had lasted."""
+    rows = []
+    for name in [rule.name for rule in settings.alerts] + ["drift"] * settings.drift:
+        own = [alert for alert in alerts if alert.name == name]
+        lasted = [a.resolved_at - a.fired_at for a in own if a.resolved_at is not None and a.fired_at is not None]
+        counts = {
+            "alerts": len(own),
+            "models": len({alert.model for alert in own}),
+            "still_firing": len(own) - len(lasted),
+        }
+        times = {label: roughly(pick(lasted)) if lasted else None for label, pick in _DURATIONS.items()}
+        rows.append({"source": settings.name, "rule": name, **counts, **times})
+    return rows
+
+
+_DURATIONS: dict[str, Any] = {"median": median, "longest": max, "total": sum}

@@ -1,0 +1,49 @@
+"""The `model-monitor` command. Each command imports what it needs, so that `--help` stays quick."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from monitor import __version__
+from monitor.cli import reading, running
+from monitor.cli.console import plain, start_logging
+from monitor.errors import MonitorError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (
+    running.demo,
+    running.run,
+    reading.report,
+    reading.history,
+    reading.alerts,
+    reading.backtest,
+    running.rebuild,
+    running.migrate,
+):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Rolling error metrics and alerts for deployed models, read in place from your database."""
+
+
+def main() -> None:
+    start_logging()
+    try:
+        app(prog_name="model-monitor")
+    except MonitorError as error:
+        print("\n".join(f"error: {plain(line)}" for line in str(error).split("\n")), file=sys.stderr)
+        sys.exit(error.exit_status)
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,200 @@
+"""Scheduling, signals and the store's lock."""
+
+import gc
+import logging
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from queue import SimpleQueue
+
+from apscheduler.executors.pool import ThreadPoolExecutor
+from apscheduler.schedulers.background import BackgroundScheduler
+
+from monitor.config import Settings, SourceSettings
+from monitor.cycle import Monitor
+from monitor.errors import ConfigError, MonitorError, SourceError, Stopped
+from monitor.intake import Progress
+from monitor.notify import Notifier
+from monitor.snapshot import Snapshot
+from monitor.store.database import Store
+from monitor.store.lock import Lock
+from monitor.store.shelf import Shelf
+from monitor.web.server import serve
+
+log = logging.getLogger(__name__)
+_STOP_SECONDS = 5
+
+
+class Daemon:
+    def __init__(self, load: Callable[[], Settings], progress: Progress) -> None:
+        self._load, self._progress = load, progress
+        self.settings = load()
+        self.store = Store(self.settings.store)
+        self.ready, self.is_leader = threading.Event(), False
+        self._notifier = Notifier(self.settings.notify)
+        self._monitors = {source.name: self._monitor(self.settings, source) for source in self.settings.sources}
+        self._lock, self._lock_guard = Lock(self.store), threading.Lock()
+        self._leading: set[Monitor] = set()  # those whose memory is known to be the store's latest
+        self._problems: dict[str, str] = {}
+        self._events: SimpleQueue[int | MonitorError] = SimpleQueue()  # safe to feed from a signal handler
+        logging.getLogger("apscheduler").setLevel(logging.ERROR)
+        # A thread for each source, so that a stuck one blocks nothing. A late run is made, not dropped.
+        self._scheduler = BackgroundScheduler(
+            executors={"default": ThreadPoolExecutor(256)},
+            job_defaults={"coalesce": True, "max_instances": 1, "misfire_grace_time": None},
+            timezone=UTC,
+        )
+
+    def snapshots(self) -> list[Snapshot]:
+        return [monitor.snapshot for monitor in self._monitors.values()]
+
+    def run(self, listen: tuple[str, int] | None = None, on_ready: Callable[[str], None] = lambda url: None) -> None:
+        """Until SIGTERM or SIGINT."""
+        for name in ("SIGTERM", "SIGINT", "SIGHUP"):
+            if hasattr(signal, name):
+                signal.signal(getattr(signal, name), lambda number, _: self._events.put(number))
+        url = serve(self, *(listen or self.settings.listen))
+        self.store.version()
+        while not self._lead() and self.store.version() is None:  # another daemon is just creating the store
+            time.sleep(0.2)
+        self.store.require_current()
+        for monitor in self._monitors.values():
+            monitor.follow()
+        gc.freeze()  # what is loaded by now stays, so no cycle should pay for scanning it
+        self.ready.set()
+        log.info("serving %s/metrics as the %s", url, "writer" if self.is_leader else "standby: the store is locked")
+        on_ready(url)
+        self._schedule()
+        self._scheduler.start()
+        while (event := self._events.get()) == getattr(signal, "SIGHUP", None):
+            self._scheduler.add_job(self._reload, id="reload", replace_existing=True)
+        self._stop(event)
+
+    def _monitor(self, settings: Settings, source: SourceSettings) -> Monitor:
+        interval, destinations = settings.interval_of(source), self._notifier.destinations
+        return Monitor(source, self.store, interval=interval, destinations=destinations, progress=self._progress)
+
+    def _schedule(self) -> None:
+        jobs: dict[str, tuple[Callable[..., None], list[str], float]]
+        jobs = {f"source {name}": (self._tick, [name], m.snapshot.interval) for name, m in self._monitors.items()}
+        if self._notifier.destinations:
+            jobs["notify"] = (self._deliver, [], 2)
+        for job in self._scheduler.get_jobs():
+            if job.id != "reload":
+                job.remove()
+        for key, (work, arguments, seconds) in jobs.items():
+            self._scheduler.add_job(
+                work, "interval", arguments, id=key, seconds=seconds, next_run_time=datetime.now(UTC)
+            )
+
+    def _lead(self) -> bool:
+        with self._lock_guard:
+            was_leader, holds = self.is_leader, False
+            try:
+                if self._lock.hold():
+                    if not was_leader:
+                        self.store.migrate()
+                    holds = True
+            finally:
+                self.is_leader = holds
+            if holds != was_leader and self.ready.is_set():
+                log.warning("this daemon %s the store", "has taken over" if holds else "no longer writes")
+            return holds
+
+    def _tick(self, name: str) -> None:
+        if not (monitor := self._monitors.get(name)):
+            return
+        is_first = not sum(monitor.snapshot.cycles.values())
+        try:
+            leads = self._lead()
+            if not leads or monitor not in self._leading:
+                self._leading.discard(monitor)
+                monitor.follow()
+            if leads:
+                self._leading.add(monitor)
+                monitor.cycle()
+                if self._problems.pop(name, None) or is_first:
+                    snapshot = monitor.snapshot
+                    log.info("source %s: up, %d model(s), in %.2fs", name, len(snapshot.models), snapshot.cycle_seconds)
+        except Stopped:
+            pass
+        except MonitorError as error:
+            # A mapping that has worked before may fail only because its table is being reloaded.
+            if isinstance(error, ConfigError) and is_first and not monitor.has_worked:
+                self._events.put(error)
+            else:
+                self._complain(name, f"source {name}: {error}")
+
+    def _deliver(self) -> None:
+        try:
+            if self.is_leader:
+                self._notifier.deliver(self.store, time.time())
+                self._problems.pop("", None)
+        except MonitorError as error:
+            self._complain("", f"notifications wait: {error}")
+
+    def _complain(self, key: str, message: str) -> None:
+        """Once, however long the problem lasts."""
+        if self._problems.get(key) != message:
+            self._problems[key] = message
+            log.error("%s", message)
+
+    def _reload(self) -> None:
+        fresh: dict[str, Monitor] = {}
+        try:
+            settings = self._load()
+            if (settings.store, settings.listen) != (self.settings.store, self.settings.listen):
+                raise ConfigError("`store` and `listen` change only with a restart")
+            notifier = Notifier(settings.notify)
+            for source in settings.sources:
+                old = self._monitors.get(source.name)
+                if not old or (old.settings, old.snapshot.interval) != (source, settings.interval_of(source)):
+                    fresh[source.name] = self._monitor(settings, source)
+                    self._try_out(fresh[source.name])
+        except MonitorError as error:
+            for monitor in fresh.values():
+                monitor.close()
+            log.error("reload failed, and the old configuration stays: %s", error)
+            return
+        before = self._monitors
+        self.settings, self._notifier = settings, notifier
+        for name in fresh.keys() & before.keys():
+            fresh[name].succeed(before[name])
+        self._monitors = {source.name: fresh.get(source.name) or before[source.name] for source in settings.sources}
+        for monitor in self._monitors.values():
+            monitor.destinations = notifier.destinations
+        for monitor in set(before.values()) - set(self._monitors.values()):
+            self._leading.discard(monitor)
+            monitor.close()
+        self._schedule()
+        log.info("configuration reloaded")
+
+    def _try_out(self, monitor: Monitor) -> None:
+        Shelf(self.store, monitor.settings)
+        monitor.has_worked = True  # from here on, its faults must not end the daemon
+        try:
+            monitor.source.open()
+        except SourceError as error:  # being down does not make its configuration wrong
+            log.warning("source %s: %s", monitor.settings.name, error)
+
+    def _stop(self, cause: int | MonitorError) -> None:
+        for name in ("SIGTERM", "SIGINT"):
+            signal.signal(getattr(signal, name), signal.SIG_DFL)  # a second signal stops at once
+        log.info("stopping")
+        self._scheduler.pause()
+        for monitor in self._monitors.values():
+            monitor.close()
+        waiting = threading.Thread(target=self._scheduler.shutdown, daemon=True)
+        waiting.start()
+        waiting.join(_STOP_SECONDS)
+        if waiting.is_alive():  # stuck in a driver; every write is a transaction, so nothing is lost
+            if isinstance(cause, MonitorError):
+                log.error("%s", cause)
+            os._exit(cause.exit_status if isinstance(cause, MonitorError) else 0)
+        self._lock.release()
+        self.store.engine.dispose()
+        if isinstance(cause, MonitorError):
+            raise cause

@@ -1,0 +1,33 @@
+"""What one cycle leaves for scrapes and pages. It is never changed, only replaced."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from monitor.alerts.alert import Alert, Subject
+from monitor.config import SourceSettings
+from monitor.windows import Windows
+
+
+@dataclass(frozen=True)
+class ModelStatus:
+    windows: Windows
+    is_retired: bool
+    alerts: tuple[Alert, ...]  # pending or firing
+    thresholds: Mapping[Subject, float]
+    notes: Mapping[str, str]
+    trend: tuple[float, ...] = ()  # MAE over equal slices of the longest window, NaN where there is none
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    settings: SourceSettings
+    interval: float
+    models: Mapping[str, ModelStatus] = field(default_factory=dict)
+    gauges: Mapping[str, bytes] = field(default_factory=dict)  # sample lines by family
+    source_alert: Alert | None = None
+    is_up: bool | None = None  # None until a first cycle has ended
+    error: str = ""
+    last_success: float | None = None
+    cycle_seconds: float | None = None
+    cycles: Mapping[str, int] = field(default_factory=lambda: {"success": 0, "failure": 0})
+    repairs: int = 0

@@ -1,0 +1,1 @@
+"""What the daemon serves: gauges, health and the status page."""
