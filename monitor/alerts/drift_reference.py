@@ -169,6 +169,9 @@ def _wander(
     # An excess within one standard error is dropped, one beyond two counts in full.
     excess = seen - chance
     wander = np.maximum(np.minimum(2 * (excess - chance * np.sqrt(2 * doubt)), excess), 0)
+    # In a short reference the weekday factors can soak up the days' wander. What shorter windows clearly show stays.
+    clear = np.where(wander > chance / 2, wander, 0)
+    wander = np.maximum(wander, np.maximum.accumulate(clear * measured, axis=1) / measured)
     share = float(wander[0, -1] / (wander[0, -1] + chance[0, -1] + 1e-12))
     restless = min(max((share - 0.25) / 0.4, 0.0), 1.0)
     longer = (windows[measured.size :] / measured[-1]) ** -DECAY
