@@ -1,6 +1,6 @@
 """The actuals as time series: which buckets hold some, the actual a season earlier, and each series' scale."""
 
-from sqlalchemy import Subquery, and_, case, func, select, true
+from sqlalchemy import Function, Subquery, and_, case, func, select, true
 
 from monitor.config import SourceSettings
 from monitor.source.clock import MICRO, MONTH_SLOT, Clock
@@ -93,7 +93,7 @@ def series_scales(scope: Scope) -> Subquery:
     phase = known.c.position - scope.dialect.floor(divide(known.c.position, step)) * step
 
     def before(column: Sql) -> Sql:
-        return func.lag(column).over(partition_by=[*series, phase], order_by=known.c.position)
+        return Function("lag", column).over(partition_by=[*series, phase], order_by=known.c.position)
 
     change = only(before(known.c.position) == known.c.position - step, func.abs(known.c.y - before(known.c.y)))
     changes = select(*series, change.label("moved")).subquery()

@@ -73,9 +73,10 @@ def test_owa_is_taken_on_the_pairs_shared_with_the_benchmark(project, any_db):
 @pytest.mark.parametrize("scale", [1e-9, 1e12, 1e90])
 def test_very_small_and_very_large_values_keep_their_digits(project, db, scale):
     found = score(project, db, [scale, 3 * scale], {"m": [2 * scale, 2 * scale]})["m"]
-    assert (found["mae"], found["rmse"], found["r2"]) == approx((scale, scale, 0), rel=1e-12, abs=1e-12 * min(scale, 1))
+    assert (found["mae"], found["rmse"]) == approx((scale, scale), rel=1e-12, abs=0)
+    assert found["r2"] == approx(0, abs=1e-12)
     if scale < 1:
-        assert found["rmsle"] == approx(scale, rel=1e-8)
+        assert found["rmsle"] == approx(scale, rel=1e-8, abs=0)
 
 
 def test_r2_is_absent_where_rounding_would_make_it_wrong(project, sqlite):

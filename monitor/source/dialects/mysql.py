@@ -1,8 +1,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import BINARY, URL, Engine, case, cast, event, func, literal_column
+from sqlalchemy import BINARY, URL, Engine, case, cast, event, func, literal_column, type_coerce
 from sqlalchemy.dialects.mysql import CHAR
+from sqlalchemy.types import NullType
 
 from monitor.databases import CONNECT_TIMEOUT, open_engine
 from monitor.source.dialects.base import NUMBER_PATTERN, Dialect
@@ -44,7 +45,7 @@ class MySQL(Dialect):
 
     def exact(self, text: Sql) -> Sql:
         # Even the _bin collations ignore trailing spaces.
-        return cast(cast(text, CHAR(charset="utf8mb4")), BINARY)
+        return type_coerce(cast(cast(text, CHAR(charset="utf8mb4")), BINARY), NullType())
 
     def epoch(self, time: Sql) -> Sql:
         return divide(func.timestampdiff(literal_column("MICROSECOND"), _EPOCH, time), constant(1e6))
