@@ -79,7 +79,7 @@ class Demo:
         return (
             f"\nThree models predict delivery times. In {_HEALTHY} seconds, {_AFFECTED[0]} starts to get "
             f"{_AFFECTED[1]} wrong.\nNo threshold is set: watch `drift` fire below. Stop with Ctrl-C.\n\n"
-            f"  Status page  {url}/\n  Gauges       {url}/metrics\n"
+            f"  Status page  {url}/?live=1\n  Gauges       {url}/metrics\n"
             f"  Figures      {command} report -c {config}\n"
             f"  The cause    {command} explain {_AFFECTED[0]} -c {config}\n"
         )

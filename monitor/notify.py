@@ -23,13 +23,15 @@ def compose(source: str, alert: Alert, culprit: str | None) -> Message:
     about = f"{source}/{alert.model}" if alert.model else source
     lines = [alert.summary, f"Since {iso(alert.fired_at or alert.pending_at)}."]
     if alert.state == "firing" and alert.metric:
-        window = ["--window", alert.window] if alert.window else []
-        options = ["--source", source, *window]
-        words = [*options, "--", alert.model] if alert.model.startswith("-") else [alert.model, *options]
-        command = ["model-monitor", "explain", *words]
-        lines += [*filter(None, [culprit]), f"To see why: {shlex.join(command)}"]
+        lines += [*filter(None, [culprit]), f"To see why: {explain_command(source, alert)}"]
     title = f"{alert.state.upper()} [{alert.severity}] {alert.name}: {about}"
     return Message(" ".join(title.split()), "\n".join(lines))
+
+
+def explain_command(source: str, alert: Alert) -> str:
+    options = ["--source", source, *(["--window", alert.window] if alert.window else [])]
+    words = [*options, "--", alert.model] if alert.model.startswith("-") else [alert.model, *options]
+    return shlex.join(["model-monitor", "explain", *words])
 
 
 class Notifier:

@@ -14,6 +14,8 @@ from monitor.errors import MonitorError
 from monitor.snapshot import Snapshot
 from monitor.store.database import Store
 from monitor.web.exposition import exposition
+from monitor.web.pages import Pages
+from monitor.web.query import Query
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'self'"
 _LOADING_SECONDS = 8  # that a request waits for the stored values: under Prometheus' default scrape time-out
@@ -35,7 +37,7 @@ class Response(NamedTuple):
     content_type: str = "text/plain; charset=utf-8"
 
 
-def respond(site: Site, path: str, query: str) -> Response:
+def respond(site: Site, pages: Pages, path: str, query: str) -> Response:
     if path == "/-/healthy":
         return Response(HTTPStatus.OK, [b"Healthy.\n"])
     if not site.ready.wait(0 if path == "/-/ready" else _LOADING_SECONDS):
@@ -45,14 +47,19 @@ def respond(site: Site, path: str, query: str) -> Response:
     if path == "/metrics":
         body = exposition(site.snapshots(), is_leader=site.is_leader)
         return Response(HTTPStatus.OK, body, "text/plain; version=0.0.4; charset=utf-8")
+    if path in ("/", "/model"):
+        status, page = pages.render(Query.parse(path[1:], query), site.snapshots(), is_leader=site.is_leader)
+        return Response(status, [page], "text/html; charset=utf-8")
     return Response(HTTPStatus.NOT_FOUND, [b"Not found.\n"])
 
 
 def application(site: Site) -> Callable[[WSGIEnvironment, StartResponse], Iterable[bytes]]:
+    pages = Pages(site.store)
+
     def handle(environ: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
         method = environ["REQUEST_METHOD"]
         if method in ("GET", "HEAD"):
-            response = respond(site, environ["PATH_INFO"], environ.get("QUERY_STRING", ""))
+            response = respond(site, pages, environ["PATH_INFO"], environ.get("QUERY_STRING", ""))
         else:
             response = Response(HTTPStatus.METHOD_NOT_ALLOWED, [b"Only GET and HEAD are allowed.\n"])
         headers = {
@@ -60,6 +67,7 @@ def application(site: Site) -> Callable[[WSGIEnvironment, StartResponse], Iterab
             "Content-Length": str(sum(map(len, response.body))),
             "Content-Security-Policy": _POLICY,
             "X-Content-Type-Options": "nosniff",
+            "Cache-Control": "no-store",
             "Allow": "GET, HEAD",
         }
         start(f"{response.status.value} {response.status.phrase}", list(headers.items()))
@@ -79,6 +87,6 @@ def serve(site: Site, host: str, port: int) -> str:
     logging.getLogger("waitress").setLevel(logging.ERROR)
     # The large buffers keep a big scrape in memory, where it already is, and out of a temporary file.
     limits: dict[str, Any] = {"max_request_body_size": 4096, "outbuf_overflow": 2**30, "outbuf_high_watermark": 2**22}
-    server = create_server(application(site), sockets=[listener], ident="model-monitor", **limits)
+    server = create_server(application(site), sockets=[listener], ident="model-monitor", threads=6, **limits)
     threading.Thread(target=server.run, name="http", daemon=True).start()
     return f"http://{f'[{host}]' if is_v6 else host}:{listener.getsockname()[1]}"

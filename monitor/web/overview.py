@@ -1,0 +1,118 @@
+"""What the page at `/` shows. It comes from the snapshots alone, so it works while every database is down."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from monitor.alerts.alert import Alert
+from monitor.breakdowns import natural_order
+from monitor.snapshot import ModelStatus, Snapshot
+from monitor.web.query import Query
+
+PAGE_SIZE = 50
+_METRICS = ("n", "mae", "rmse", "bias", "wape", "mase", "matched")
+_STATES = ("firing", "pending", "no actuals", "learning", "ok", "retired")  # most urgent first
+
+
+@dataclass(frozen=True)
+class ModelRow:
+    source: str
+    name: str
+    status: ModelStatus
+    window: str
+    end: float
+    figures: dict[str, float]  # NaN where undefined
+
+    @property
+    def state(self) -> str:
+        return state_of(self.status)
+
+
+def state_of(status: ModelStatus) -> str:
+    if status.is_retired:
+        return "retired"
+    if status.alerts:
+        return "firing" if any(alert.state == "firing" for alert in status.alerts) else "pending"
+    if not status.windows.is_scored:
+        return "no actuals"
+    return "learning" if "drift" in status.notes else "ok"
+
+
+def overview(snapshots: Sequence[Snapshot], query: Query) -> dict[str, Any]:
+    chosen = [snapshot for snapshot in snapshots if snapshot.settings.name == query.get("source")] or snapshots
+    windows = list(dict.fromkeys(name for snapshot in chosen for name in snapshot.settings.window_sizes))
+    window, sought = query.choice("window", windows), query.get("q").strip().casefold()
+    everything = [row for snapshot in chosen for row in _rows(snapshot, window)]
+    found = [row for row in everything if sought in row.name.casefold()]
+    groups = {
+        "active": [row for row in found if not row.status.is_retired],
+        "alerting": [row for row in found if row.status.alerts],
+        "retired": [row for row in found if row.status.is_retired],
+    }
+    group = query.choice("show", list(groups))
+    offered = {metric.key: metric for snapshot in chosen for metric in snapshot.settings.catalog.metrics}
+    metrics = [offered[key] for key in _METRICS if key in offered]
+    keys = ["state", "name", "end", "change", *(metric.key for metric in metrics)]
+    order = query.choice("sort", [sign + key for key in keys for sign in ("", "-")])
+    rows = _sorted(groups[group], order)
+    pages = max(1, math.ceil(len(rows) / PAGE_SIZE))
+    page = int(query.choice("page", [str(number + 1) for number in range(pages)]))
+    alerts = _open_alerts(snapshots)
+    return {
+        "snapshots": snapshots,
+        "alerts": alerts,
+        "firing": sum(alert.state == "firing" for _, alert in alerts),
+        "failing": sum(snapshot.is_up is False for snapshot in snapshots),
+        "unread": sum(snapshot.is_up is None for snapshot in snapshots),
+        "active": sum(not status.is_retired for snapshot in snapshots for status in snapshot.models.values()),
+        "counts": {name: len(members) for name, members in groups.items()},
+        "rows": rows[(page - 1) * PAGE_SIZE : page * PAGE_SIZE],
+        **{"metrics": metrics, "windows": windows, "window": window},
+        **{"group": group, "order": order, "page": page, "pages": pages},
+    }
+
+
+def _rows(snapshot: Snapshot, wanted: str) -> Iterator[ModelRow]:
+    """A source that lacks the wanted window shows its shortest."""
+    if not snapshot.models:
+        return
+    settings, names = snapshot.settings, list(snapshot.settings.window_sizes)
+    position = names.index(wanted) if wanted in names else 0
+    stacked = np.array([status.windows.sums for status in snapshot.models.values()])
+    sums, longest = (settings.catalog.sums(stacked[:, at]) for at in (position, -1))
+    columns = {metric.key: metric(sums) for metric in settings.catalog.metrics if metric.key in _METRICS}
+    usual = settings.catalog.named("mae")(longest)
+    if position < len(names) - 1:
+        columns["change"] = columns["mae"] / np.where(usual > 0, usual, np.nan) - 1
+    for (name, status), values in zip(snapshot.models.items(), np.transpose([*columns.values()]).tolist(), strict=True):
+        figures = dict.fromkeys((*_METRICS, "change"), math.nan) | dict(zip(columns, values, strict=True))
+        yield ModelRow(settings.name, name, status, names[position], settings.grid.start(status.windows.end), figures)
+
+
+def _sorted(rows: list[ModelRow], order: str) -> list[ModelRow]:
+    """Rows that lack the figure come last, whichever the direction."""
+    key, descending = order.removeprefix("-"), order.startswith("-")
+    rows = sorted(rows, key=lambda row: (natural_order(row.name.casefold()), row.source))
+    if key == "name":
+        return rows[::-1] if descending else rows
+    others: dict[str, Callable[[ModelRow], float]] = {"state": lambda r: _STATES.index(r.state), "end": lambda r: r.end}
+    value = others.get(key, lambda row: row.figures[key])
+    return sorted(rows, key=lambda row: math.inf if math.isnan(v := value(row)) else -v if descending else v)
+
+
+def _open_alerts(snapshots: Sequence[Snapshot]) -> list[tuple[str, Alert]]:
+    """With their sources' names. Firing before pending; then a source's own, critical ones, and the newest."""
+    found = [
+        (snapshot.settings.name, alert)
+        for snapshot in snapshots
+        for alert in (snapshot.source_alert, *(a for status in snapshot.models.values() for a in status.alerts))
+        if alert
+    ]
+
+    def urgency(alert: Alert) -> tuple[bool, bool, bool, float]:
+        return alert.state != "firing", alert.name != "source_down", alert.severity != "critical", -alert.pending_at
+
+    return sorted(found, key=lambda item: urgency(item[1]))
