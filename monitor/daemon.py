@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 from queue import SimpleQueue
 
 from apscheduler.executors.pool import ThreadPoolExecutor
@@ -25,7 +26,7 @@ from monitor.store.shelf import Shelf
 from monitor.web.server import serve
 
 log = logging.getLogger(__name__)
-_STOP_SECONDS = 5
+_NOTIFY_SECONDS, _STOP_SECONDS = 2, 5
 
 
 class Daemon:
@@ -37,6 +38,7 @@ class Daemon:
         self._notifier = Notifier(self.settings.notify)
         self._monitors = {source.name: self._monitor(self.settings, source) for source in self.settings.sources}
         self._lock, self._lock_guard = Lock(self.store), threading.Lock()
+        self._reloading = threading.Lock()
         self._leading: set[Monitor] = set()  # those whose memory is known to be the store's latest
         self._problems: dict[str, str] = {}
         self._events: SimpleQueue[int | MonitorError] = SimpleQueue()  # safe to feed from a signal handler
@@ -55,7 +57,7 @@ class Daemon:
         """Until SIGTERM or SIGINT."""
         for name in ("SIGTERM", "SIGINT", "SIGHUP"):
             if hasattr(signal, name):
-                signal.signal(getattr(signal, name), lambda number, _: self._events.put(number))
+                signal.signal(getattr(signal, name), self._on_signal)
         url = serve(self, *(listen or self.settings.listen))
         self.store.version()
         while not self._lead() and self.store.version() is None:  # another daemon is just creating the store
@@ -70,25 +72,27 @@ class Daemon:
         self._schedule()
         self._scheduler.start()
         while (event := self._events.get()) == getattr(signal, "SIGHUP", None):
-            self._scheduler.add_job(self._reload, id="reload", replace_existing=True)
+            threading.Thread(target=self._reload_in_turn, name="reload", daemon=True).start()
         self._stop(event)
+
+    def _on_signal(self, number: int, _: object) -> None:
+        if number != getattr(signal, "SIGHUP", None) and not self.ready.is_set():
+            raise SystemExit(0)  # no cycle runs yet, and the start may be waiting for the store
+        self._events.put(number)
 
     def _monitor(self, settings: Settings, source: SourceSettings) -> Monitor:
         interval, destinations = settings.interval_of(source), self._notifier.destinations
         return Monitor(source, self.store, interval=interval, destinations=destinations, progress=self._progress)
 
     def _schedule(self) -> None:
-        jobs: dict[str, tuple[Callable[..., None], list[str], float]]
-        jobs = {f"source {name}": (self._tick, [name], m.snapshot.interval) for name, m in self._monitors.items()}
+        self._scheduler.remove_all_jobs()
+        for name, monitor in self._monitors.items():
+            self._repeat(f"source {name}", partial(self._tick, name), monitor.snapshot.interval)
         if self._notifier.destinations:
-            jobs["notify"] = (self._deliver, [], 2)
-        for job in self._scheduler.get_jobs():
-            if job.id != "reload":
-                job.remove()
-        for key, (work, arguments, seconds) in jobs.items():
-            self._scheduler.add_job(
-                work, "interval", arguments, id=key, seconds=seconds, next_run_time=datetime.now(UTC)
-            )
+            self._repeat("notify", self._deliver, _NOTIFY_SECONDS)
+
+    def _repeat(self, key: str, work: Callable[[], None], seconds: float) -> None:
+        self._scheduler.add_job(work, "interval", id=key, name=key, seconds=seconds, next_run_time=datetime.now(UTC))
 
     def _lead(self) -> bool:
         with self._lock_guard:
@@ -141,6 +145,11 @@ class Daemon:
         if self._problems.get(key) != message:
             self._problems[key] = message
             log.error("%s", message)
+
+    def _reload_in_turn(self) -> None:
+        """A signal that comes during a reload must not be lost: the file may have changed again."""
+        with self._reloading:
+            self._reload()
 
     def _reload(self) -> None:
         fresh: dict[str, Monitor] = {}
