@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from monitor import __version__
-from monitor.cli import reading, running
+from monitor.cli import analysing, reading, running
 from monitor.cli.console import plain, start_logging
 from monitor.errors import MonitorError
 
@@ -19,6 +19,9 @@ for command in (
     reading.history,
     reading.alerts,
     reading.backtest,
+    analysing.compare,
+    analysing.explain,
+    analysing.naive2,
     running.rebuild,
     running.migrate,
 ):
