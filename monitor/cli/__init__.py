@@ -7,13 +7,15 @@ from typing import Annotated
 import typer
 
 from monitor import __version__
-from monitor.cli import analysing, reading, running
+from monitor.cli import analysing, reading, running, starting
 from monitor.cli.console import plain, start_logging
 from monitor.errors import MonitorError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     running.demo,
+    starting.init,
+    starting.check,
     running.run,
     reading.report,
     reading.history,

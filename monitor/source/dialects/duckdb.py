@@ -90,6 +90,7 @@ class DuckDB(Dialect):
 def _open(path: str, *, read_only: bool = False) -> Any:
     # No spill folder beside the user's data, and no extension fetched from the network.
     options = {"temp_directory": "", "autoinstall_known_extensions": False}
+    options["enable_external_file_cache"] = False  # it would hold on to Parquet files, even rewritten ones
     connection = import_module("duckdb").connect(path, read_only=read_only, config=options)
     connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
     return connection

@@ -1,0 +1,104 @@
+"""`check`: hold a configuration against its store and its sources, and change nothing."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from monitor.config import Settings, SourceSettings
+from monitor.errors import MonitorError
+from monitor.notify import Notifier
+from monitor.setup import evidence
+from monitor.setup.finding import Finding
+from monitor.setup.indexes import check_indexes
+from monitor.setup.recent import Recent, look_at_recent
+from monitor.source.names import refuse_excess
+from monitor.source.reader import Source
+from monitor.store.database import Store, versions
+from monitor.store.shelf import Shelf
+
+_SECONDS = 3  # that the look at a source's rows may grow for
+
+
+def check(settings: Settings, sources: Sequence[SourceSettings], now: float) -> Iterator[Finding]:
+    """A fault in one part does not hide the others."""
+    stored_models: dict[str, list[str]] = {}
+    yield from _guarded("configuration", _configuration(settings))
+    yield from _guarded("store", _store(settings, sources, stored_models))
+    for source in sources:
+        findings = _guarded("source", _source(source, stored_models.get(source.name, []), now))
+        yield from (replace(finding, source=source.name) for finding in findings)
+
+
+def _guarded(name: str, findings: Iterator[Finding]) -> Iterator[Finding]:
+    try:
+        yield from findings
+    except MonitorError as error:
+        yield Finding(name, "error", str(error), exit_status=error.exit_status)
+
+
+def _configuration(settings: Settings) -> Iterator[Finding]:
+    destinations = Notifier(settings.notify).destinations
+    yield Finding("configuration", "ok", f"{len(settings.sources)} source(s), {len(destinations)} notify URL(s)")
+
+
+def _store(settings: Settings, sources: Sequence[SourceSettings], models: dict[str, list[str]]) -> Iterator[Finding]:
+    with Store(settings.store) as store:
+        version = store.version()
+        if version is None and store.is_sqlite and not os.access(Path(store.title).parent, os.W_OK):
+            raise store.fault("its folder is missing or cannot be written")
+        if version != versions()[-1]:
+            todo = (
+                "holds nothing yet; `run` creates it" if version is None else "is in an older format; `run` upgrades it"
+            )
+            yield Finding("store", "ok", f"{store.title} {todo}")
+            return
+        for source in sources:
+            models[source.name] = list(Shelf(store, source).model_ids)
+        yield Finding("store", "ok", f"{store.title} fits this configuration")
+
+
+def _source(settings: SourceSettings, stored_models: list[str], now: float) -> Iterator[Finding]:
+    with closing(Source(settings)) as source:
+        mapping = source.open()
+        titles = dict.fromkeys(relation.title for relation in (mapping.predictions, mapping.actuals) if relation)
+        yield Finding("columns", "ok", f"all found in {' and '.join(titles)}")
+        indexes = check_indexes(source)
+        try:
+            yield from _rows(source, stored_models, now)
+        except MonitorError:
+            yield indexes  # they may be the cure
+            raise
+        yield indexes
+        if not source.files and not (mapping.prediction_stamp and (mapping.actual_stamp or not mapping.actuals)):
+            summary = "not set on every table, so each cycle re-reads the shortest window and the audit finds the rest"
+            yield Finding("arrived", "ok", summary)
+
+
+def _rows(source: Source, stored_models: list[str], now: float) -> Iterator[Finding]:
+    recent = look_at_recent(source, now, _SECONDS)
+    if recent:
+        yield from _pairs(recent)
+        models = evidence.models_in(recent)
+        refuse_excess(source.settings, models, [])
+        yield Finding(
+            "models", "ok", f"{len(models):,}: {', '.join(models[:8])}{', …' * (len(models) > 8)}", len(models)
+        )
+        for problem in source.settings.unknown_models(sorted({*models, *stored_models})):
+            yield Finding("rules", "warning", problem)
+    else:
+        yield Finding("pairs", "warning", "none, as no row has a time up to now", 0)
+    unplaced = source.rows_without_time()
+    summary = f"{unplaced:,} row(s) have no readable time, and fall in no bucket" if unplaced else "every row has one"
+    yield Finding("time", "warning" if unplaced else "ok", summary, unplaced)
+
+
+def _pairs(recent: Recent) -> Iterator[Finding]:
+    if recent.scored:
+        yield evidence.sample_pairs(recent)
+    yield evidence.match_rate(recent)
+    if recent.answered:
+        yield evidence.delay(recent)
+    yield from filter(None, [evidence.unusable_values(recent)])
+    yield from evidence.repeated_keys(recent)

@@ -1,0 +1,111 @@
+"""From samples of the tables to a mapping, with the reason for each guess."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from monitor.errors import UsageError
+from monitor.setup import identity, timing, values
+from monitor.setup.choices import Choices
+from monitor.setup.join import FEW, Joiner
+from monitor.setup.pace import Pace, find_pace
+from monitor.setup.sample import Sample
+from monitor.source.names import MAX_VALUES
+from monitor.times import Duration
+
+
+@dataclass
+class Draft:
+    """The keys of one source."""
+
+    pace: Pace
+    predictions: dict[str, Any]
+    actuals: dict[str, Any]
+    segments: list[str]
+    is_series: bool
+    reasons: dict[str, str] = field(default_factory=dict)  # where the usual comment would not do
+
+
+def draft_source(p: Sample, a: Sample | None, prediction: str, choices: Choices) -> Draft:
+    """`a` is None where the actual is in the prediction's row."""
+    reasons: dict[str, str] = {}
+    quantiles = values.find_quantiles(p)
+    taken = {prediction, *quantiles.values()}
+    actual = values.find_actual(a or p, prediction, [] if a else list(taken), choices)
+    timed = _timed_table(p, a, choices)
+    time = timing.find_time(timed, choices)
+    own_time = time if timed is p else None
+    issued = timing.find_issued(p, time) if own_time else None
+    models = identity.find_models(p, choices)
+    version = identity.find_version(p, models)
+    taken |= {*models, *filter(None, [version, None if a else actual])}
+    known = [*models, *filter(None, [version, own_time, issued])]
+
+    actuals: dict[str, Any] = {"value": actual}
+    if a:
+        joiner = Joiner(p, a, prediction, actual, own_time, frozenset(taken), choices)
+        links = joiner.key()
+        key = [own for own, _ in links]
+        actual_key = [other for _, other in links]
+        actuals = {"key": actual_key, "time": None if own_time else time, **actuals, "arrived": joiner.arrived(links)}
+        _note_repeats(a, actual_key, actuals["arrived"], choices)
+        if rivals := identity.rival_predictions(p, [*key, *known], {*taken, *key}, choices):
+            models, reasons["predictions.model"] = [*models, *rivals], "tells apart the predictions of one actual"
+    else:
+        if not models and "model" not in choices.given and (models := identity.series_as_model(p, time, taken, issued)):
+            reasons["predictions.model"] = "no column names a model, so each of these series is watched as one"
+        key = identity.key_of_one_table(p, time, [*known, *models], taken, choices)
+    taken |= set(models)
+    arrived = timing.find_arrived(p, [own_time] if own_time else [], prediction, is_filled_in_later=not a)
+    pace = find_pace(timed, time, models if timed is p else [])
+    if identity.ROW_BY_ROW in key:
+        reasons["predictions.key"] = "no columns identify a row, so each row counts as a pair of its own"
+    else:
+        apart = [*key, *models, *filter(None, [version, own_time])]
+        if issued and _horizons(p, time, issued, pace) > MAX_VALUES / 2:
+            choices.notes.append(f"{issued} would give too many horizons for a breakdown, so it is not `issued`.")
+            issued = None
+        _settle_repeats(p, [*apart, *filter(None, [issued])], arrived, choices)
+
+    segments = identity.find_segments(p, taken)
+    if a:
+        more = identity.find_segments(a, {actual, *actual_key, *p.relation.columns})
+        segments += more[: max(0, 4 - len(segments))]
+    predictions = {"key": key, "time": own_time, "value": prediction, "model": models, "version": version}
+    predictions |= {"issued": issued, "arrived": arrived}
+    return Draft(pace, {**predictions, "quantiles": quantiles}, actuals, segments, time in key, reasons)
+
+
+def _timed_table(p: Sample, a: Sample | None, choices: Choices) -> Sample:
+    stated = choices.given.get("time")
+    for table in filter(None, [p, a]):
+        if table.times and (not stated or not a or table is a or table.relation.find(stated)):
+            return table
+    raise UsageError(
+        f"{p.name} has no column that looks like a time, and a pair needs one to fall in a window. "
+        f"If one holds epoch numbers, name it with --time. Its columns: {', '.join(p.relation.columns)}"
+    )
+
+
+def _horizons(p: Sample, time: str, issued: str, pace: Pace) -> int:
+    return int(((p.rows[time] - p.rows[issued]) // Duration.parse(pace.bucket).seconds).nunique())
+
+
+def _settle_repeats(p: Sample, apart: list[str], arrived: str | None, choices: Choices) -> None:
+    """Go on only if the predictions that repeat are few, ordered, or what the user asked for."""
+    unordered = p.repeats(*apart, *filter(None, [arrived]))
+    if unordered > FEW * len(p.rows) and not choices.given.keys() & {"key", "model"}:
+        others = [column for column in p.labels if column not in apart]
+        raise UsageError(
+            f"{unordered / len(p.rows):.0%} of the rows of {p.name} repeat a {', '.join(dict.fromkeys(apart))} with "
+            f"other values. Name what tells them apart with --model or --key. Candidates: {', '.join(others) or 'none'}"
+        )
+    _note_repeats(p, apart, arrived, choices)
+
+
+def _note_repeats(table: Sample, key: list[str], arrived: str | None, choices: Choices) -> None:
+    if count := table.repeats(*key):
+        fate = (
+            f"the last by {arrived} counts" if arrived else "where their values differ, they are left out and counted"
+        )
+        columns = ", ".join(dict.fromkeys(key))
+        choices.notes.append(f"{count:,} of {len(table.rows):,} rows seen in {table.name} repeat a {columns}: {fate}.")

@@ -1,0 +1,162 @@
+"""What the recent rows say of a mapping: its pairs, their match rate and delay, and repeated keys."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from sqlalchemy import func, select
+
+from monitor.setup.finding import Finding
+from monitor.setup.recent import Recent
+from monitor.source.clock import MICRO
+from monitor.source.fields import NUMBERS, TIMES, Field, Side
+from monitor.source.names import model_name, value_name
+from monitor.source.pairs import pairs
+from monitor.source.reader import Source
+from monitor.sql import ONE, constant
+from monitor.times import iso, roughly
+
+_SHOWN, _DELAYS = constant(5), constant(50_000)
+
+
+def sample_pairs(recent: Recent) -> Finding:
+    scope = recent.scope()
+    found = pairs(scope, detail=True)
+    models, keys, c = found.numbered("model"), found.numbered("key"), found.rows.c
+    statement = select(c.moment, c.p, c.y, *models, *keys).where(c.y.is_not(None))
+    rows = []
+    for moment, p, y, *rest in recent.run(statement.order_by(c.moment.desc(), *keys, *models).limit(_SHOWN), scope):
+        model = model_name(tuple(rest[: len(models)]), scope.settings.name)
+        key = _key_text(recent.source, rest[len(models) :])
+        rows.append({"model": model, "key": key, "time": iso(moment / MICRO), "prediction": p, "actual": y})
+    return Finding("pairs", "ok", f"{recent.scored:,} {recent.title}. The newest:", recent.scored, rows)
+
+
+def match_rate(recent: Recent) -> Finding:
+    mapping = recent.source.mapping
+    if not recent.answered:
+        if not mapping.actuals:
+            return Finding("matched", "warning", f"no prediction has an actual {recent.title}", 0)
+        summary = f"no prediction has an actual {recent.title}. Do these keys look alike?"
+        return Finding("matched", "warning", summary, 0, [*_keys(recent.source, "p"), *_keys(recent.source, "a")])
+    if mapping.time.side == "a":
+        return Finding("matched", "ok", "not known, as a prediction without an actual has no time")
+    share = recent.answered / recent.predictions
+    summary = f"{share:.1%}: {recent.answered:,} of {recent.predictions:,} predictions have an actual"
+    return Finding("matched", "ok" if share >= 0.5 else "warning", summary, share)
+
+
+def unusable_values(recent: Recent) -> Finding | None:
+    if (count := recent.answered - recent.scored - recent.conflicts) <= 0:
+        return None
+    summary = f"{count:,} pair(s) are left out, for a value that is no finite number or a negative weight"
+    return Finding("values", "warning", summary, count)
+
+
+def delay(recent: Recent) -> Finding:
+    scope = recent.scope()
+    mapping = scope.mapping
+    stamp = mapping.actual_stamp or (None if mapping.actuals else mapping.prediction_stamp)
+    if stamp and stamp.kind in (*TIMES, *NUMBERS):
+        within = [scope.within(mapping.time, "pairs")]
+        rows = scope.join(*(([], within) if mapping.time.side == "a" else (within, [])), outer=False)
+        arrival = rows.clock(stamp).seconds()
+        statement = rows.select({"arrival": arrival, "time": rows.clock(mapping.time).seconds()})
+        statement = statement.where(mapping.actual.present(rows.raw(mapping.actual)), arrival.is_not(None))
+        found = np.array(recent.run(statement.limit(_DELAYS), scope), dtype=float).reshape(-1, 2)
+        is_counter = stamp.kind in NUMBERS and len(found) and not 3e8 < np.median(found[:, 0]) < 5e9
+        if len(found) and not is_counter:
+            usual, slow = map(float, np.quantile(found[:, 0] - found[:, 1], [0.5, 0.95]))
+            if usual == slow == 0:
+                summary = "`arrived` equals the pair's time. Unless rows are written at that very time, remove it"
+                return Finding("delay", "warning", summary, 0)
+            summary = (
+                f"half of the actuals arrive within {_signed(usual)} of their time, and 95% within {_signed(slow)}"
+            )
+            return Finding("delay", "ok", summary, usual)
+    scope = recent.scope()
+    c = pairs(scope, detail=True).rows.c
+    newest = select(func.max(c.moment), func.max(c.moment + (c.answered - ONE)))
+    predicted, answered = recent.run(newest, scope)[0]
+    lag = (predicted - answered) / MICRO
+    summary = f"the newest actual is {roughly(lag)} behind the newest prediction (no `arrived` time says more)"
+    return Finding("delay", "ok", summary, lag)
+
+
+def repeated_keys(recent: Recent) -> list[Finding]:
+    mapping = recent.source.mapping
+    findings = []
+    for side, title in (("p", "predictions"), ("a", "actuals")):
+        if side == "p" or mapping.actuals:
+            count, examples = _repeats(recent, "p" if side == "p" else "a")
+            stamp = mapping.prediction_stamp if side == "p" else mapping.actual_stamp
+            fate = "the last to arrive counts" if stamp else "no `arrived` says which counts"
+            summary = f"{count:,} key(s) stand in several rows of the {title}; {fate}" if count else "none"
+            status = "warning" if count and not stamp else "ok"
+            findings.append(
+                Finding(f"repeated {title}", "ok" if status == "ok" else "warning", summary, count, examples)
+            )
+    if recent.conflicts:
+        summary = f"{recent.conflicts:,} pair(s) are left out, as their rows differ and nothing orders them"
+        findings.append(Finding("conflicts", "warning", f"{summary}. Extend `key`, or set `arrived`", recent.conflicts))
+    return findings
+
+
+def models_in(recent: Recent) -> list[str]:
+    scope = recent.scope()
+    if not scope.mapping.model:
+        return [scope.settings.name]
+    statement = select(*pairs(scope).numbered("model")).distinct().limit(constant(50_001))
+    return sorted(model_name(tuple(row), scope.settings.name) for row in recent.run(statement, scope))
+
+
+def _repeats(recent: Recent, side: Side) -> tuple[int, list[dict[str, Any]]]:
+    scope = recent.scope()
+    mapping, position = scope.mapping, scope.settings.time_in_key
+    if mapping.predictions_are_unique if side == "p" else mapping.actuals_are_unique:
+        return 0, []
+    time: Field = mapping.time
+    if mapping.actuals and position is not None:
+        time = mapping.key[position].a if side == "a" else mapping.key[position].p
+    within = [scope.within(time, "pairs")]
+    rows = scope.alone(side, within if time.side == side else [])
+    columns = rows.keys
+    if time.side != side:  # only the keys that the other table has in this stretch
+        other = scope.table(time.side, within, "other")
+        known = select(*(other.c[f"mm_key{at}"] for at in range(len(mapping.key)))).distinct().subquery("known")
+        rows = type(rows)(scope, known.join(rows.p, scope.same_key(known, rows.p)), rows.p, rows.a)
+    if side == "p":
+        timed = [field for field in (mapping.time, mapping.issued) if field and field.side == "p"]
+        columns |= rows.models | {f"time{at}": rows.clock(field).micros() for at, field in enumerate(timed)}
+        columns |= {"version": rows.label(mapping.version)} if mapping.version else {}
+    listed = rows.select(columns).subquery()
+    keys = list(listed.c)[: len(mapping.key)]
+    repeated = select(func.count().over(), func.count(), *keys).where(*(key.is_not(None) for key in keys))
+    found = recent.run(repeated.group_by(*listed.c).having(func.count() > ONE).limit(constant(3)), scope)
+    examples = [{"key": _key_text(recent.source, key), "rows": count} for _, count, *key in found]
+    return (found[0][0] if found else 0), examples
+
+
+def _keys(source: Source, side: Side) -> list[dict[str, Any]]:
+    """As they stand in the table, with their types, since those are what differs."""
+    fields = [part.p if side == "p" else part.a for part in source.mapping.key]
+    relation = source.mapping.relation(side)
+    first = relation.select(side, *(field.sql.label(f"key{at}") for at, field in enumerate(fields))).limit(
+        constant(200)
+    )
+    found = list(dict.fromkeys(map(tuple, source.database.rows(first))))[:5]
+    title = "predictions" if side == "p" else "actuals"
+    return [{"side": title, "key": ", ".join(f'"{v}"' if isinstance(v, str) else str(v) for v in key)} for key in found]
+
+
+def _key_text(source: Source, key: Sequence[Any]) -> str:
+    return ", ".join(
+        iso(value / MICRO)
+        if part.is_time and not part.joins_raw and value is not None
+        else value_name(value if value is None or isinstance(value, str | bytes) else str(value))
+        for part, value in zip(source.mapping.key, key, strict=True)
+    )
+
+
+def _signed(seconds: float) -> str:
+    return ("-" if seconds < 0 else "") + roughly(abs(seconds))

@@ -1,0 +1,123 @@
+"""What tells one prediction from another. Rows that nothing tells apart would count as one, or not at all."""
+
+from collections.abc import Collection, Sequence
+
+from monitor.errors import UsageError
+from monitor.setup import timing, words
+from monitor.setup.choices import Choices
+from monitor.setup.join import FEW
+from monitor.setup.sample import Sample
+from monitor.setup.values import is_measure
+from monitor.source.fields import Kind
+
+ROW_BY_ROW = ""  # as a key: each row is a pair of its own
+_MAX_SERIES_AS_MODELS, _MAX_SEGMENT_VALUES, _MAX_SEGMENTS = 100, 50, 4
+_HORIZONS = frozenset({"horizon", "lead", "step"})
+
+
+def find_models(p: Sample, choices: Choices) -> list[str]:
+    if "model" in choices.given:
+        return [choices.spelled("model", name, p.columns) for name in choices.given["model"].split(",") if name]
+    named = [column for column in p.labels if words.names_model(column)]
+    # `model_name` reads better than `model_id`.
+    return sorted(named, key=lambda column: (not words.says(column, frozenset({"model"})), column in p.numbers))[:1]
+
+
+def find_version(p: Sample, models: Collection[str]) -> str | None:
+    known = [column for column in p.columns if column not in (*models, *p.times) and p.filled(column)]
+    return next((column for column in known if words.names_version(column) and p.distinct(column) <= 1000), None)
+
+
+def dimensions(table: Sample, taken: Collection[str]) -> list[str]:
+    """The columns that sort rows into groups, rather than measure or number them."""
+    return [
+        column
+        for column in table.labels
+        if column not in taken
+        and table.distinct(column) <= max(1, len(table.rows) * 0.6)
+        and (table.kinds[column] is not Kind.NUMBER or not is_measure(column) or words.says_only(column, _GROUPS))
+    ]
+
+
+_GROUPS = frozenset(
+    {"store", "item", "product", "region", "zone", "site", "location", "series", "serie", "sery", "shop"}
+)
+
+
+def completing(table: Sample, known: Sequence[str], candidates: Sequence[str]) -> list[str] | None:
+    """The fewest of the candidates that make `known` unique; None if all of them do not."""
+    fewest = table.repeats(*known, *candidates)
+    if fewest > FEW * len(table.rows):
+        return None
+    needed = list(candidates)
+    for column in sorted(candidates, key=lambda c: (words.is_identifier(c), c not in table.numbers, table.distinct(c))):
+        if table.repeats(*known, *(other for other in needed if other != column)) == fewest:
+            needed.remove(column)
+    return needed
+
+
+def key_of_one_table(p: Sample, time: str, known: Sequence[str], taken: Collection[str], choices: Choices) -> list[str]:
+    """`known` has the time and all else that already tells rows apart."""
+    if "key" not in choices.given:
+        candidates = [column for column in p.labels if column not in taken and p.filled(column) == 1]
+        declared = [c for c in candidates if frozenset([c]) in p.relation.unique]
+        named = [c for c in candidates if words.is_identifier(c) and p.distinct(c) > len(p.rows) * 0.6]
+        # The id of the thing predicted also shows rows that were logged twice, which a row's own number hides.
+        for column in [*sorted(named, key=lambda c: not words.stem(c)), *declared]:
+            if not p.repeats(column, *known):
+                return [column]
+        series = completing(p, known, dimensions(p, taken))
+        if series is not None and (timing.is_regular(p, time) or not p.repeats(*known, *series)):
+            return [*series, time]
+        if unique := [column for column in candidates if column not in p.numbers and not p.repeats(column)]:
+            return unique[:1]
+        stamp = timing.find_arrived(p, [time], time, is_filled_in_later=False)
+        if not named and not stamp and not find_level(p, known):
+            return [ROW_BY_ROW]
+        refuse_levels_in_rows(p, known)
+    question = f"Some rows of {p.name} may be revisions of others. Which columns identify the thing predicted?"
+    candidates = [column for column in p.columns if column in (*p.labels, time) and column not in set(taken) - {time}]
+    answer = choices.ask("key", question, candidates, several=True)
+    return [choices.spelled("key", name, p.columns) for name in answer.split(",")]
+
+
+def series_as_model(p: Sample, time: str, taken: Collection[str], issued: str | None) -> list[str]:
+    """Without a model column, a few series that are forecast side by side are best watched one by one."""
+    known = [time, *filter(None, [issued])]
+    if timing.is_regular(p, time) and (series := completing(p, known, dimensions(p, taken))) and len(series) == 1:
+        is_name = not words.says(series[0], _HORIZONS | words.PLAIN_TIME)
+        return series if is_name and p.distinct(*series) <= _MAX_SERIES_AS_MODELS else []
+    return []
+
+
+def rival_predictions(p: Sample, known: Sequence[str], taken: Collection[str], choices: Choices) -> list[str]:
+    """The columns that tell apart several predictions of one actual, and so belong to the model's name."""
+    if "model" in choices.given or p.repeats(*known) <= FEW * len(p.rows):
+        return []
+    refuse_levels_in_rows(p, known)
+    found = completing(p, known, dimensions(p, taken))
+    return found if found and p.distinct(*found) <= _MAX_SERIES_AS_MODELS else []
+
+
+def find_level(p: Sample, known: Sequence[str]) -> str | None:
+    named = [c for c in p.columns if words.says(c, frozenset({"quantile", "percentile"})) or c == "output_type_id"]
+    return next((c for c in named if p.distinct(c) < 100 and p.repeats(*known, c) < p.repeats(*known)), None)
+
+
+def refuse_levels_in_rows(p: Sample, known: Sequence[str]) -> None:
+    if level := find_level(p, known):
+        raise UsageError(
+            f"{p.name} has a row for each quantile, in {level}, and the monitor needs one row for each prediction. "
+            "Make a view with a column for each quantile, and name it with --predictions-table"
+        )
+
+
+def find_segments(table: Sample, taken: Collection[str]) -> list[str]:
+    def serves(column: str) -> bool:
+        count = table.distinct(column)
+        is_state = words.says(column, frozenset({"status", "state", "note", "comment"})) and count < 5
+        is_calendar = words.says(column, words.PLAIN_TIME)
+        return 1 < count <= min(_MAX_SEGMENT_VALUES * 2, len(table.rows) / 3) and not is_state and not is_calendar
+
+    found = [column for column in dimensions(table, taken) if serves(column) and column not in ("version", "horizon")]
+    return sorted(found, key=table.distinct)[:_MAX_SEGMENTS]

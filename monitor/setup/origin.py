@@ -1,0 +1,72 @@
+"""What `init` was pointed at, and how the configuration names it without a password."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from sqlalchemy import URL, make_url
+
+from monitor.config.values import parse_url
+from monitor.errors import UsageError
+
+_VARIABLE = "MONITOR_SOURCE_URL"
+_SECRET_WORDS = ("pass", "pwd", "token", "secret", "credential", "header")
+
+
+@dataclass(frozen=True)
+class Origin:
+    url: URL | None = None
+    files: tuple[Path, ...] = ()
+    written_url: str = ""  # for the configuration, unless `variable` stands there
+    variable: str = ""
+    export: str = ""  # the command that sets the variable, where it is not set yet
+
+
+def find_origin(places: list[str], directory: Path) -> Origin:
+    """`directory` is the configuration's."""
+    urls = [_database_url(place) for place in places]
+    if not any(urls):
+        return Origin(files=tuple(Path(place).expanduser().absolute() for place in places))
+    if len(places) > 1:
+        raise UsageError(
+            "predictions and actuals must be in one database, or both in files, as the join runs in one engine. "
+            "Trino joins across engines (docs/sources.md)"
+        )
+    (url,), (text,) = urls, places
+    assert url
+    if url.drivername in ("sqlite", "duckdb"):
+        return Origin(url, written_url=f"{url.drivername}:///{relative(Path(str(url.database)), directory)}")
+    given = make_url(text.strip())
+    secrets = [key for key in given.query if any(word in key.lower() for word in _SECRET_WORDS)]
+    if not given.password and not secrets:
+        return Origin(url, written_url=text.strip())
+    # After `init "$DATABASE_URL"`, that variable serves.
+    if holders := sorted(name for name, value in os.environ.items() if value == text and re.fullmatch(r"\w\w+", name)):
+        return Origin(url, variable=holders[0])
+    masked = given.update_query_dict(dict.fromkeys(secrets, "PASSWORD")).render_as_string().replace("***", "PASSWORD")
+    return Origin(url, variable=_VARIABLE, export=f"export {_VARIABLE}='{masked}'")
+
+
+def relative(path: Path, directory: Path) -> str:
+    """A path inside the configuration's folder moves with it."""
+    if not path.is_relative_to(directory.absolute()):
+        return str(path)
+    inside = str(path.relative_to(directory.absolute()))
+    return f"./{inside}" if inside.startswith("~") else inside
+
+
+def _database_url(place: str) -> URL | None:
+    if "://" in place or (re.search(r":.*@|password=", place) and not Path(place).exists()):
+        try:
+            return parse_url(place)
+        except ValueError as error:
+            raise UsageError(f"the URL: {error}") from None
+    path = Path(place).expanduser()
+    try:
+        with path.open("rb") as file:
+            head = file.read(16)
+    except OSError:
+        return None  # a pattern or a folder, or else reading it will say what is wrong
+    driver = "sqlite" if head.startswith(b"SQLite format") else "duckdb" if head[8:12] == b"DUCK" else None
+    return URL.create(driver, database=str(path.absolute())) if driver else None

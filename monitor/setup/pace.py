@@ -1,0 +1,55 @@
+"""The bucket and the windows that suit the data's pace."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from monitor.setup import timing
+from monitor.setup.sample import Sample
+from monitor.times import DAY, roughly
+
+_ENOUGH_PAIRS = 20  # for a window whose metrics mean something
+_HOUR = 3600
+
+
+@dataclass(frozen=True)
+class Pace:
+    bucket: str
+    windows: tuple[str, ...]
+    reason: str
+    season: str | None = None  # the likely one, for a time series
+
+
+def find_pace(table: Sample, time: str, models: Sequence[str]) -> Pace:
+    seconds = table.rows[time].dropna().to_numpy(float)
+    gaps = np.diff(np.unique(seconds))
+    if not len(gaps):
+        return Pace("1d", ("7d", "30d", "90d"), "there is only one time so far")
+    # The sample of a large table has a hole in the middle.
+    span = float(gaps.sum() - (0 if table.is_whole or len(gaps) < 2 else gaps.max()))
+    step = float(np.median(gaps)) if timing.is_regular(table, time) else 0
+    daily = len(seconds) / table.distinct(*models) / max(span + step, _HOUR) * DAY
+    reason = f"the times are {roughly(step)} apart" if step else f"a model has about {daily:,.0f} prediction(s) a day"
+    if step > 360 * DAY:
+        return Pace("12mo", ("12mo", "36mo", "60mo"), reason, "12mo")
+    if step > 85 * DAY:
+        return Pace("3mo", ("3mo", "12mo", "36mo"), reason, "12mo")
+    if step > 27 * DAY:
+        return Pace(
+            "1mo", _from_enough(daily, {"1mo": 30, "3mo": 91, "12mo": 365, "36mo": 1095, "60mo": 0}), reason, "12mo"
+        )
+    if step > 6 * DAY:
+        return Pace("7d", _from_enough(daily, {"7d": 7, "28d": 28, "91d": 91, "182d": 182, "364d": 0}), reason, "7d")
+    if step > 0.9 * DAY or daily < _ENOUGH_PAIRS:
+        windows = _from_enough(daily, {"1d": 1, "7d": 7, "30d": 30, "90d": 90}, latest=1)
+        return Pace("1d", windows, reason, "7d" if step else None)
+    if daily > 100_000 and step <= 300:
+        return Pace("5m", ("1h", "24h", "7d"), reason, "24h" if step else None)
+    return Pace("1h", ("24h", "7d", "30d"), reason, "24h" if step else None)
+
+
+def _from_enough(daily: float, days: dict[str, int], latest: int = 2) -> tuple[str, ...]:
+    """Three windows, from the first that holds enough pairs."""
+    first = next((at for at, length in enumerate(days.values()) if daily * length >= _ENOUGH_PAIRS), latest)
+    return tuple(list(days)[min(first, latest) :][:3])

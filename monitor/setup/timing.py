@@ -1,0 +1,84 @@
+"""Which time places a pair, which says when it was predicted, and which when its row was written."""
+
+from collections.abc import Collection
+
+from monitor.setup import words
+from monitor.setup.choices import Choices, best
+from monitor.setup.sample import Sample
+from monitor.setup.words import says, says_only
+
+_STAMPS = words.REVISION_TIME | words.WRITE_TIME
+
+
+def is_regular(table: Sample, column: str) -> bool:
+    """Whether the times are those of a schedule, rather than those at which things happened."""
+    return bool((table.rows[column].dropna() % 300 == 0).mean() > 0.95)
+
+
+def likely_times(table: Sample) -> list[str]:
+    complete = [column for column in table.times if table.filled(column) > 0.95]
+
+    def score(column: str) -> float:
+        if says(column, _STAMPS):
+            return 1 if says(column, words.REVISION_TIME) else 1.5
+        if says(column, words.ACTUAL):
+            return 2
+        if says(column, words.ISSUE_TIME) and not says(column, frozenset({"for", "target"})):
+            # Beside `created_at`, a `forecast_date` that lies ahead of it is the day that is forecast.
+            return 3 + _lies_ahead(table, column, complete) * 2
+        if says(column, words.TARGET_TIME) and (is_regular(table, column) or says(column, frozenset({"target"}))):
+            return 7
+        if says_only(column, words.PLAIN_TIME):
+            return 6
+        return 2.5 + _lies_ahead(table, column, complete) * 2
+
+    return best(complete or table.times, score)
+
+
+def _lies_ahead(table: Sample, column: str, others: Collection[str]) -> bool:
+    leads = [table.rows[column] - table.rows[other] for other in others if other != column]
+    return is_regular(table, column) and any(lead.median() > 0 for lead in leads)
+
+
+def find_time(table: Sample, choices: Choices) -> str:
+    question = f"Which column of {table.name} holds the time that places a pair in a window?"
+    return choices.one("time", question, likely_times(table), table.times)
+
+
+def find_issued(p: Sample, time: str) -> str | None:
+    """Only a forecast for a scheduled time has a horizon."""
+    if not is_regular(p, time):
+        return None
+
+    def score(column: str) -> float:
+        lead = (p.rows[time] - p.rows[column]).dropna()
+        if p.filled(column) < 0.95 or lead.median() <= 0 or (lead < -86_400).mean() > 0.3:
+            return 0
+        if says(column, words.ISSUE_TIME | {"asof"}):
+            return 1 if says(column, frozenset({"created"})) else 2
+        return 0
+
+    found = best([column for column in p.times if column != time], score)
+    return found[0] if found else None
+
+
+def find_arrived(table: Sample, event_times: Collection[str], value: str, *, is_filled_in_later: bool) -> str | None:
+    """A column that moves whenever the row does. A wrong one would hide changes, so none is better than a guess."""
+    is_updated = is_filled_in_later or table.filled(value) < 1
+
+    def score(column: str) -> float:
+        if column in event_times or table.filled(column) < 1:
+            return 0
+        if any(_follows_from(table, column, event) for event in event_times):
+            return 0
+        if says(column, words.REVISION_TIME):
+            return 3
+        return 0 if is_updated else 2 if says(column, words.WRITE_TIME) else says(column, frozenset({"created"}))
+
+    found = best(table.times, score)
+    return found[0] if found else None
+
+
+def _follows_from(table: Sample, column: str, event: str) -> bool:
+    """A stamp at a fixed distance from a scheduled time was computed from it, not taken from a clock."""
+    return is_regular(table, event) and (table.rows[column] - table.rows[event]).nunique() == 1

@@ -1,0 +1,93 @@
+"""Which tables hold the predictions and the actuals, and in which columns."""
+
+from collections.abc import Mapping, Sequence
+
+from monitor.errors import UsageError
+from monitor.setup import words
+from monitor.setup.choices import Choices, best
+from monitor.setup.sample import Sample
+from monitor.setup.words import says, says_only, stem
+
+_NOT_MEASURES = words.NO_VALUE | words.MODEL | {"at", "date", "timestamp"}
+_CALENDAR = frozenset({"year", "month", "week", "day", "hour", "t", "step", "weekday"})
+
+
+def is_measure(column: str) -> bool:
+    is_aside = says(column, _NOT_MEASURES) and not (says(column, words.MODEL) and says(column, words.PREDICTED))
+    return not (is_aside or says_only(column, _CALENDAR) or words.is_identifier(column))
+
+
+def prediction_score(column: str) -> float:
+    if not is_measure(column) or says(column, words.ACTUAL):
+        return 0
+    return 2 if says(column, words.PREDICTED) else 1 if says(column, words.PERHAPS_PREDICTED) else 0
+
+
+def actual_score(column: str) -> float:
+    if not is_measure(column) or says(column, words.PREDICTED):
+        return 0
+    return 2 if says(column, words.ACTUAL) else 1 if says(column, words.PERHAPS_ACTUAL) else 0
+
+
+def likely_prediction_tables(tables: Mapping[str, Sequence[str]]) -> list[str]:
+    def score(table: str) -> float:
+        by_name = says(table, words.PREDICTED | words.PERHAPS_PREDICTED) and not says(table, words.ACTUAL)
+        by_columns = max([*map(prediction_score, tables[table]), 2 * bool(words.quantile_levels(tables[table]))])
+        return (by_name or by_columns > 1) + 0.5 * bool(by_columns and not by_name)
+
+    named = [table for table in tables if score(table) >= 1]
+    return named or best(list(tables), score)
+
+
+def likely_actual_tables(tables: Mapping[str, Sequence[str]], p: Sample, prediction: str) -> list[str]:
+    def score(table: str) -> float:
+        columns = tables[table]
+        by_name = 2 * says(table, words.ACTUAL | {"label"})
+        shares_subject = any(is_measure(column) and stem(column) & stem(prediction) for column in columns)
+        shares_column = any(column.casefold() == own.casefold() != "id" for column in columns for own in p.columns)
+        is_referred_to = any(stem(own) and stem(own) <= words.words(table) for own in p.columns)
+        is_linked = shares_column or is_referred_to
+        return max(by_name, *map(actual_score, columns)) + shares_subject + 0.5 * is_linked
+
+    others = [table for table in tables if table != p.name]
+    return others if len(others) == 1 else best(others, score)
+
+
+def find_quantiles(p: Sample) -> dict[float, str]:
+    levels = words.quantile_levels(p.numbers)
+    means = [p.values(column).mean() for column in levels.values()]
+    return levels if means == sorted(means) else {}
+
+
+def find_prediction(p: Sample, quantiles: Mapping[float, str], choices: Choices) -> str:
+    numbers = _numbers(p)
+    points = [column for column in numbers if column not in quantiles.values()]
+    likely = best(points, prediction_score) or [column for column in points if says_only(column, words.PLAIN_VALUE)]
+    likely = likely or [column for level, column in quantiles.items() if level == 0.5]
+    likely = likely or [column for column in points if is_measure(column) and not actual_score(column)]
+    return choices.one("prediction", f"Which column of {p.name} holds the prediction?", likely, numbers)
+
+
+def actuals_beside(p: Sample, taken: Sequence[str]) -> list[str]:
+    """The columns that look like the actual in the prediction's own row."""
+    return best([column for column in p.numbers if column not in taken], actual_score)
+
+
+def find_actual(a: Sample, prediction: str, taken: Sequence[str], choices: Choices) -> str:
+    numbers = [column for column in _numbers(a) if column not in taken]
+    if not numbers:
+        raise UsageError(f"{a.name} has no second column of numbers for the actuals. Name their file or table too")
+    measures = [column for column in numbers if is_measure(column) and not says(column, words.PREDICTED)]
+
+    def score(column: str) -> float:
+        shares_subject = bool(stem(column) & stem(prediction))
+        return actual_score(column) + 1.5 * shares_subject + 0.5 * says_only(column, words.PLAIN_VALUE)
+
+    likely = best(measures, score) or measures
+    return choices.one("actual", f"Which column of {a.name} holds the actual?", likely, numbers)
+
+
+def _numbers(table: Sample) -> list[str]:
+    if not table.numbers:
+        raise UsageError(f"{table.name} has no column of numbers. Its columns: {', '.join(table.relation.columns)}")
+    return table.numbers

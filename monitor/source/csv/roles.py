@@ -1,0 +1,60 @@
+"""What the configuration uses each column for, which decides how its text is read."""
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Self
+from zoneinfo import ZoneInfo
+
+from monitor.config import Column, SourceSettings, Table
+
+ROW = "_row"  # a column that every file has: a different value for each row
+
+
+class Role(Enum):
+    LABEL = auto()
+    STAMP = auto()  # a number or a time
+    NUMBER = auto()
+    TIME = auto()
+    IN_SQL = auto()  # a number or an ISO time if every cell is one, else text
+    UNKNOWN = auto()  # the same, with times in any spelling
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Names are casefolded. Without any `roles`, every column is read, as `init` needs it."""
+
+    roles: dict[str, Role] = field(default_factory=dict)
+    required: frozenset[str] = frozenset()  # a file without one of these would lose all its pairs
+    expressions: str = ""
+    zone: ZoneInfo = field(default_factory=lambda: ZoneInfo("UTC"))
+    date_format: str | None = None
+    decimal: str | None = None
+
+    def role(self, name: str) -> Role | None:
+        if not self.roles and not self.expressions:
+            return Role.UNKNOWN
+        return self.roles.get(name) or (Role.IN_SQL if name.replace('"', '""') in self.expressions else None)
+
+    @classmethod
+    def of(cls, settings: SourceSettings, tables: list[Table]) -> Self:
+        """For the files that hold these tables: the predictions, the actuals or both."""
+        p, a = settings.predictions, settings.actuals
+        uses: list[tuple[Role, Column | None]] = [(Role.LABEL, segment) for segment in settings.segments]
+        required: list[Column | None] = []
+        for table in tables:
+            key = p.key if table is p else settings.actual_key
+            uses += [(Role.TIME if at == settings.time_in_key else Role.LABEL, part) for at, part in enumerate(key)]
+            uses += [(Role.TIME, table.time), (Role.NUMBER, table.value), (Role.STAMP, table.arrived)]
+            required += [*key, table.time, table.value]
+            if table is p:
+                uses += [(Role.LABEL, label) for label in (*p.model, p.version)] + [(Role.TIME, p.issued)]
+                uses += [(Role.NUMBER, number) for number in (p.weight, *p.quantiles.values())]
+        uses.sort(key=lambda use: use[0].value)  # of several roles, the last counts
+        return cls(
+            {column.name.casefold(): role for role, column in uses if column and not column.sql},
+            frozenset(column.name.casefold() for column in required if column and not column.sql),
+            " ".join(column.sql for _, column in [*uses, (None, a.value)] if column and column.sql).casefold(),
+            next((table.timezone for table in tables if table.timezone), settings.timezone),
+            next((table.date_format for table in tables if table.date_format), None),
+            next((table.decimal for table in tables if table.decimal), None),
+        )
