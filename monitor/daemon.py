@@ -16,7 +16,7 @@ from apscheduler.schedulers.background import BackgroundScheduler
 
 from monitor.config import Settings, SourceSettings
 from monitor.cycle import Monitor
-from monitor.errors import ConfigError, MonitorError, SourceError, Stopped
+from monitor.errors import ConfigError, MonitorError, SourceError, Stopped, StoreError
 from monitor.intake import Progress
 from monitor.notify import Notifier
 from monitor.snapshot import Snapshot
@@ -41,9 +41,10 @@ class Daemon:
         self._reloading = threading.Lock()
         self._leading: set[Monitor] = set()  # those whose memory is known to be the store's latest
         self._problems: dict[str, str] = {}
+        self._store_problems: dict[str, str] = {}
         self._events: SimpleQueue[int | MonitorError] = SimpleQueue()  # safe to feed from a signal handler
         logging.getLogger("apscheduler").setLevel(logging.ERROR)
-        # A thread for each source, so that a stuck one blocks nothing. A late run is made, not dropped.
+        # A thread for each source and receiver, so that a stuck one blocks nothing. A late run is made, not dropped.
         self._scheduler = BackgroundScheduler(
             executors={"default": ThreadPoolExecutor(256)},
             job_defaults={"coalesce": True, "max_instances": 1, "misfire_grace_time": None},
@@ -53,27 +54,36 @@ class Daemon:
     def snapshots(self) -> list[Snapshot]:
         return [monitor.snapshot for monitor in self._monitors.values()]
 
+    def store_problem(self) -> str:
+        """What the store did wrong in some source's last cycle, or nothing."""
+        return max(self._store_problems.get(name, "") for name in self._monitors)
+
     def run(self, listen: tuple[str, int] | None = None, on_ready: Callable[[str], None] = lambda url: None) -> None:
         """Until SIGTERM or SIGINT."""
         for name in ("SIGTERM", "SIGINT", "SIGHUP"):
             if hasattr(signal, name):
                 signal.signal(getattr(signal, name), self._on_signal)
         url = serve(self, *(listen or self.settings.listen))
-        self.store.version()
+        with self.store:
+            self._load_stored_values()
+            self.ready.set()
+            role = "writer" if self.is_leader else "standby: the store is locked"
+            log.info("serving %s/ and its /metrics as the %s", url, role)
+            on_ready(url)
+            self._schedule()
+            self._scheduler.start()
+            while (event := self._events.get()) == getattr(signal, "SIGHUP", None):
+                threading.Thread(target=self._reload_in_turn, name="reload", daemon=True).start()
+            self._stop(event)
+
+    def _load_stored_values(self) -> None:
+        self.store.version()  # refuses a newer one before anything is created beside it
         while not self._lead() and self.store.version() is None:  # another daemon is just creating the store
             time.sleep(0.2)
         self.store.require_current()
         for monitor in self._monitors.values():
             monitor.follow()
         gc.freeze()  # what is loaded by now stays, so no cycle should pay for scanning it
-        self.ready.set()
-        log.info("serving %s/metrics as the %s", url, "writer" if self.is_leader else "standby: the store is locked")
-        on_ready(url)
-        self._schedule()
-        self._scheduler.start()
-        while (event := self._events.get()) == getattr(signal, "SIGHUP", None):
-            threading.Thread(target=self._reload_in_turn, name="reload", daemon=True).start()
-        self._stop(event)
 
     def _on_signal(self, number: int, _: object) -> None:
         if number != getattr(signal, "SIGHUP", None) and not self.ready.is_set():
@@ -88,8 +98,8 @@ class Daemon:
         self._scheduler.remove_all_jobs()
         for name, monitor in self._monitors.items():
             self._repeat(f"source {name}", partial(self._tick, name), monitor.snapshot.interval)
-        if self._notifier.destinations:
-            self._repeat("notify", self._deliver, _NOTIFY_SECONDS)
+        for destination in self._notifier.destinations:
+            self._repeat(f"notify {destination}", partial(self._deliver, self._notifier, destination), _NOTIFY_SECONDS)
 
     def _repeat(self, key: str, work: Callable[[], None], seconds: float) -> None:
         self._scheduler.add_job(work, "interval", id=key, name=key, seconds=seconds, next_run_time=datetime.now(UTC))
@@ -101,9 +111,12 @@ class Daemon:
                 if self._lock.hold():
                     if not was_leader:
                         self.store.migrate()
+                        self.store.require_writable()
                     holds = True
             finally:
                 self.is_leader = holds
+                if not holds:  # a daemon that cannot write must not keep out one that can
+                    self._lock.release()
             if holds != was_leader and self.ready.is_set():
                 log.warning("this daemon %s the store", "has taken over" if holds else "no longer writes")
             return holds
@@ -120,25 +133,27 @@ class Daemon:
             if leads:
                 self._leading.add(monitor)
                 monitor.cycle()
-                if self._problems.pop(name, None) or is_first:
-                    snapshot = monitor.snapshot
-                    log.info("source %s: up, %d model(s), in %.2fs", name, len(snapshot.models), snapshot.cycle_seconds)
+            self._store_problems.pop(name, None)
+            if (self._problems.pop(name, None) or is_first) and leads:
+                snapshot = monitor.snapshot
+                log.info("source %s: up, %d model(s), in %.2fs", name, len(snapshot.models), snapshot.cycle_seconds)
         except Stopped:
             pass
         except MonitorError as error:
+            self._store_problems[name] = str(error) if isinstance(error, StoreError) else ""
             # A mapping that has worked before may fail only because its table is being reloaded.
             if isinstance(error, ConfigError) and is_first and not monitor.has_worked:
                 self._events.put(error)
             else:
                 self._complain(name, f"source {name}: {error}")
 
-    def _deliver(self) -> None:
+    def _deliver(self, notifier: Notifier, destination: str) -> None:
         try:
-            if self.is_leader:
-                self._notifier.deliver(self.store, time.time())
-                self._problems.pop("", None)
+            if self.is_leader and self._lead():  # the lock may have gone since the last cycle
+                notifier.deliver_to(destination, self.store, time.time())
+            self._problems.pop(destination, None)
         except MonitorError as error:
-            self._complain("", f"notifications wait: {error}")
+            self._complain(destination, f"notifications wait: {error}")
 
     def _complain(self, key: str, message: str) -> None:
         """Once, however long the problem lasts."""
@@ -204,6 +219,5 @@ class Daemon:
                 log.error("%s", cause)
             os._exit(cause.exit_status if isinstance(cause, MonitorError) else 0)
         self._lock.release()
-        self.store.engine.dispose()
         if isinstance(cause, MonitorError):
             raise cause

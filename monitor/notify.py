@@ -55,24 +55,25 @@ class Notifier:
         return list(self._services)
 
     def deliver(self, store: Store, now: float, *, at_once: bool = False) -> bool:
-        """Send each destination all that waits for it, as one message. Returns whether nothing failed."""
-        all_sent = True
-        for position, (destination, service) in enumerate(self._services.items()):
-            waiting = outbox.waiting(store, destination)
-            if not waiting or (waiting[0].due_at > now and not at_once):
-                continue
-            title, body = _digest(waiting)
-            is_good_news = all(message.title.startswith("RESOLVED") for message in waiting)
-            kind = "success" if is_good_news else "failure"
-            if service.notify(title=title, body=body, notify_type=kind, body_format="text"):
-                outbox.remove(store, waiting)
-                log.info("notify[%d]: sent %s", position, title)
-            else:
-                wait = min(2 ** (waiting[0].attempts + 1), _LONGEST_WAIT)
-                outbox.postpone(store, waiting[0], now + wait)
-                log.warning("notify[%d]: could not be reached or refused; next try in %ds", position, wait)
-                all_sent = False
-        return all_sent
+        """To every destination. Returns whether nothing failed."""
+        results = [self.deliver_to(destination, store, now, at_once=at_once) for destination in self._services]
+        return all(results)
+
+    def deliver_to(self, destination: str, store: Store, now: float, *, at_once: bool = False) -> bool:
+        """Send all that waits, as one message. `at_once` ignores the back-off. Returns False if that failed."""
+        waiting, position = outbox.waiting(store, destination), self.destinations.index(destination)
+        if not waiting or (waiting[0].due_at > now and not at_once):
+            return True
+        title, body = _digest(waiting)
+        kind = "success" if all(message.title.startswith("RESOLVED") for message in waiting) else "failure"
+        if self._services[destination].notify(title=title, body=body, notify_type=kind, body_format="text"):
+            outbox.remove(store, waiting)
+            log.info("notify[%d]: sent %s", position, title)
+            return True
+        wait = min(2 ** (waiting[0].attempts + 1), _LONGEST_WAIT)
+        outbox.postpone(store, waiting[0], now + wait)
+        log.warning("notify[%d]: could not be reached or refused; next try in %ds", position, wait)
+        return False
 
 
 def _digest(waiting: Sequence[Waiting]) -> Message:

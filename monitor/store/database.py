@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, Table, column, event, inspect, select, table
+from sqlalchemy import URL, Connection, Table, column, event, false, inspect, select, table
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import SQLAlchemyError
 
 from monitor.databases import CONNECT_TIMEOUT, describe, open_engine
 from monitor.errors import NoDataError, StoreError
-from monitor.store.tables import VERSION_TABLE
+from monitor.store.tables import VERSION_TABLE, sources
 
 _IN_WHEEL = Path(__file__).parent / "migrations"
 MIGRATIONS = _IN_WHEEL if _IN_WHEEL.is_dir() else Path(__file__).parents[2] / "migrations"
@@ -84,6 +84,10 @@ class Store:
             raise NoDataError(f"store {self.title}: holds nothing yet. Fill it with `model-monitor run --once`")
         if version != versions()[-1]:
             raise self.fault("is in an older format. Upgrade it with `model-monitor migrate`")
+
+    def require_writable(self) -> None:
+        with self.connect() as connection:
+            connection.execute(sources.update().where(false()).values(revision=0))
 
     def migrate(self) -> bool:
         """Bring the schema up to date, all or nothing. Returns whether there was anything to do."""

@@ -43,10 +43,12 @@ class Pages:
         self._templates.filters |= {"iso": iso, "roughly": roughly}
         self._templates.globals |= {"version": __version__, "explain_command": explain_command}
 
-    def render(self, query: Query, snapshots: Sequence[Snapshot], *, is_leader: bool) -> tuple[HTTPStatus, bytes]:
+    def render(
+        self, query: Query, snapshots: Sequence[Snapshot], *, is_leader: bool, store_problem: str
+    ) -> tuple[HTTPStatus, bytes]:
         status, template, context = self._choose(query, snapshots)
-        page = self._templates.get_template(template)
-        return status, page.render(query=query, is_leader=is_leader, now=time.time(), **context).encode()
+        context |= {"query": query, "is_leader": is_leader, "store_problem": store_problem, "now": time.time()}
+        return status, self._templates.get_template(template).render(context).encode()
 
     def _choose(self, query: Query, snapshots: Sequence[Snapshot]) -> tuple[HTTPStatus, str, dict[str, Any]]:
         if not query.page:

@@ -30,6 +30,8 @@ class Site(Protocol):
 
     def snapshots(self) -> Sequence[Snapshot]: ...
 
+    def store_problem(self) -> str: ...
+
 
 class Response(NamedTuple):
     status: HTTPStatus
@@ -48,7 +50,9 @@ def respond(site: Site, pages: Pages, path: str, query: str) -> Response:
         body = exposition(site.snapshots(), is_leader=site.is_leader)
         return Response(HTTPStatus.OK, body, "text/plain; version=0.0.4; charset=utf-8")
     if path in ("/", "/model"):
-        status, page = pages.render(Query.parse(path[1:], query), site.snapshots(), is_leader=site.is_leader)
+        status, page = pages.render(
+            Query.parse(path[1:], query), site.snapshots(), is_leader=site.is_leader, store_problem=site.store_problem()
+        )
         return Response(status, [page], "text/html; charset=utf-8")
     return Response(HTTPStatus.NOT_FOUND, [b"Not found.\n"])
 
