@@ -23,6 +23,11 @@ def gauge(name: str, *variables: str) -> str:
     return f"model_monitor_{name}{{{matchers}}}"
 
 
+def past(selector: str) -> str:
+    """Backfilled samples lie a bucket apart, and a plain selector misses all but those just before a step."""
+    return f"last_over_time({selector}[$__rate_interval])"
+
+
 def by(labels: str, expression: str) -> str:
     """One series for each value of the labels, however many daemons serve it."""
     return f"max by ({labels}) ({expression})"
@@ -72,6 +77,11 @@ def graph(title: str, description: str, unit: str, lines: dict[str, str]) -> Pan
     for ref_id, (legend, expression) in zip(ascii_uppercase, lines.items(), strict=False):
         panel.with_target(prometheus.Dataquery().expr(expression).range().legend_format(legend).ref_id(ref_id))
     return panel
+
+
+def history(title: str, description: str, unit: str, lines: dict[str, str]) -> Panel:
+    """A graph that joins backfilled samples into a line."""
+    return graph(title, description, unit, lines).span_nulls(True)
 
 
 def listing(title: str, description: str, columns: dict[str, tuple[str, str]]) -> Panel:
@@ -124,7 +134,9 @@ def fleet() -> dashboard.Dashboard:
         return by("source, model", gauge(name, "source", "window"))
 
     def top(name: str, function: str = "topk") -> dict[str, str]:
-        return {"{{source}} / {{model}}": f"{function}(10, {per_model(name)})"}
+        return {
+            "{{source}} / {{model}}": f"{function}(10, {by('source, model', past(gauge(name, 'source', 'window')))})"
+        }
 
     alerts = by("source, model, alert, severity, metric, window, segment, value", gauge("alert_firing", "source"))
     sources_up = by("source", gauge("source_up", "source"))
@@ -164,8 +176,11 @@ def model() -> dashboard.Dashboard:
     def value(name: str) -> str:
         return f"max({gauge(name, 'source', 'model', 'window')})"
 
+    def line(name: str) -> str:
+        return f"max({past(gauge(name, 'source', 'model', 'window'))})"
+
     def breakdown(name: str) -> dict[str, str]:
-        return {"{{value}}": by("value", gauge(f"segment_{name}", "source", "model", "window", "segment"))}
+        return {"{{value}}": by("value", past(gauge(f"segment_{name}", "source", "model", "window", "segment")))}
 
     def alerts(name: str) -> str:
         return by("alert, metric, window, segment, value", gauge(name, "source", "model"))
@@ -182,19 +197,19 @@ def model() -> dashboard.Dashboard:
         number("WAPE", "MAE relative to the size of the target.", "percentunit", value("wape_ratio")),
         number("R²", "1 is perfect, and 0 is no better than the mean.", "none", value("r2")),
         number("Window ended", "How long ago. It grows while no new pair arrives.", "s", age),
-        graph("Error", "In the target's unit.", "short", {"MAE": value("mae"), "RMSE": value("rmse")}),
-        graph(
+        history("Error", "In the target's unit.", "short", {"MAE": line("mae"), "RMSE": line("rmse")}),
+        history(
             "Relative error",
             "MAPE leaves out pairs whose actual is 0.",
             "percentunit",
-            {"WAPE": value("wape_ratio"), "MAPE": value("mape_ratio"), "sMAPE": value("smape_ratio")},
+            {"WAPE": line("wape_ratio"), "MAPE": line("mape_ratio"), "sMAPE": line("smape_ratio")},
         ),
-        graph("Bias", "Above 0, the model predicts too much.", "short", {"Bias": value("bias")}),
-        graph(
+        history("Bias", "Above 0, the model predicts too much.", "short", {"Bias": line("bias")}),
+        history(
             "MAE by window",
             "A short window above the long ones is a recent rise.",
             "short",
-            {"{{window}}": by("window", gauge("mae", "source", "model"))},
+            {"{{window}}": by("window", past(gauge("mae", "source", "model")))},
         ),
         graph("Alerts", "1 while firing.", "none", {"{{alert}} {{value}}": alerts("alert_firing")}),
         graph(
@@ -203,20 +218,20 @@ def model() -> dashboard.Dashboard:
             "short",
             {"{{alert}}: {{metric}} {{window}} {{value}}": alerts("alert_threshold")},
         ),
-        graph(
+        history(
             "MAE by $segment", "The values with gauges of their own; the rest is (other).", "short", breakdown("mae")
         ),
-        graph("Pairs by $segment", "A shift in the mix moves the overall error too.", "short", breakdown("pairs")),
-        graph(
+        history("Pairs by $segment", "A shift in the mix moves the overall error too.", "short", breakdown("pairs")),
+        history(
             "Pairs",
             "Pairs scored, and pairs left out with the reason.",
             "short",
             {
-                "scored": value("pairs"),
+                "scored": line("pairs"),
                 "left out: {{reason}}": by("reason", gauge("excluded_pairs", "source", "model", "window")),
             },
         ),
-        graph("Matched", "Share of predictions with an actual.", "percentunit", {"Matched": value("matched_ratio")}),
+        history("Matched", "Share of predictions with an actual.", "percentunit", {"Matched": line("matched_ratio")}),
     ]
     return board("model", "Model", variables, panels)
 
