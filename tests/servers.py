@@ -18,11 +18,13 @@ import time
 import urllib.error
 import urllib.parse
 import urllib.request
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+import psutil
 import pytest
 import sqlalchemy as sa
 import yaml
@@ -141,6 +143,30 @@ class Server:
     def restart(self) -> None:
         self.stop()
         self.start()
+
+    @contextmanager
+    def stopped(self) -> Iterator[None]:
+        self.stop()
+        try:
+            yield
+        finally:
+            self.start()
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """SIGSTOP: connections stay open, and nothing answers."""
+        parent = psutil.Process(self.process.pid)
+        parent.suspend()
+        children = parent.children(recursive=True)
+        try:
+            for child in children:
+                with suppress(psutil.NoSuchProcess):
+                    child.suspend()
+            yield
+        finally:
+            for process in (*children, parent):
+                with suppress(psutil.NoSuchProcess):
+                    process.resume()
 
     def close(self) -> None:
         """Stop, and delete the data."""
@@ -333,12 +359,14 @@ class Trino(Server):
 
 
 class Webhook:
-    """Records the JSON body of every POST in `bodies`, which a restart keeps."""
+    """Records the JSON body of every POST in `bodies`, which a restart keeps. Clear `answers` to make it hang."""
 
     def __init__(self) -> None:
         self.port = free_port()
         self.url = f"http://{HOST}:{self.port}/"
         self.bodies: list[Any] = []
+        self.answers = threading.Event()
+        self.answers.set()
         self._server: ThreadingHTTPServer | None = None
 
     def __enter__(self) -> Self:
@@ -348,14 +376,16 @@ class Webhook:
         self.stop()
 
     def start(self) -> Self:
-        bodies = self.bodies
+        bodies, answers = self.bodies, self.answers
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self) -> None:
                 bodies.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-                self.send_response(200)
-                self.send_header("Content-Length", "0")
-                self.end_headers()
+                answers.wait()
+                with suppress(OSError):  # the sender may have given up
+                    self.send_response(200)
+                    self.send_header("Content-Length", "0")
+                    self.end_headers()
 
             def log_message(self, *_: object) -> None:
                 pass
@@ -366,6 +396,7 @@ class Webhook:
         return self
 
     def stop(self) -> None:
+        self.answers.set()
         if self._server is not None:
             self._server.shutdown()
             self._server.server_close()

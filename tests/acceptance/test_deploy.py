@@ -15,6 +15,7 @@ import pytest
 import yaml
 from prometheus_client import CollectorRegistry, Gauge, start_http_server
 
+from tests.orders import Orders
 from tests.servers import HOST, Prometheus, free_port, http_get, require, wait_until
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
@@ -102,7 +103,8 @@ def test_every_panel_has_a_title_a_description_a_unit_and_a_query(name):
         assert all([panel["title"], panel["description"], panel["fieldConfig"]["defaults"]["unit"], panel["targets"]])
 
 
-def interpolate(query: str, selection: dict[str, str]) -> str:
+def interpolate(query: str, selection: dict[str, str], step: int = 15) -> str:
+    query = query.replace("$__rate_interval", f"{max(step + 15, 60)}s")  # as Grafana does by default
     return re.sub(r"\$\{(\w+):regex\}", lambda match: selection[match[1]], query)
 
 
@@ -156,6 +158,29 @@ def test_every_panel_gets_data_from_the_demo(tmp_path):
         while (empty := queries_without_data(prometheus)) and time.monotonic() < deadline:
             time.sleep(1)
         assert empty == []
+
+
+def test_history_panels_find_backfilled_samples_between_their_steps(project, sqlite, tmp_path):
+    name = 'eta "v2"\n模型'
+    orders = Orders(sqlite, [name], hours=36, hours_ago=6)
+    project.configure(**orders.source()).once()
+    for number, options in enumerate([[], ["--by", "city"]]):
+        file = tmp_path / f"{number}.om"
+        file.write_text(project.call("history", "--format", "openmetrics", *options).out)
+        run(require("promtool"), "tsdb", "create-blocks-from", "openmetrics", file, tmp_path / "data")
+
+    found, selection = {}, {"job": "(?s:.*)", "source": "s", "model": name, "window": "24h", "segment": "city"}
+    # Every step falls 20 minutes after a sample, beyond Prometheus' look-back of 5.
+    span = {"start": orders.end - 9 * 3600 + 1200, "end": orders.end + 1200, "step": 3600}
+    with Prometheus([], data=tmp_path / "data") as prometheus:
+        for panel in DASHBOARDS["model"]["panels"] + DASHBOARDS["fleet"]["panels"]:
+            if panel["type"] == "timeseries" and panel["title"] not in ("Alerts", "Thresholds"):
+                query = interpolate(panel["targets"][0]["expr"], selection, span["step"])
+                result = prometheus.api("query_range", query=query, **span)["result"]
+                found[panel["title"]] = [[float(value) for _, value in series["values"]] for series in result]
+    assert [title for title, lines in found.items() if not lines] == []
+    assert (found["Error"], found["Pairs"]) == ([[2] * 10], [[48] * 10])
+    assert sorted(found["MAE by $segment"]) == [[1] * 10, [3] * 10]
 
 
 def test_model_variable_selects_exactly_one_model_whatever_its_name():
