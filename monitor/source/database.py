@@ -65,6 +65,7 @@ class Database:
                 finally:
                     self._running.discard(driver)
                     watchdog.cancel()
+                    watchdog.join()  # it holds the driver, and DuckDB's file stays locked until that is let go
                 return result
         except Exception as error:
             if not isinstance(error, SQLAlchemyError) and not _from_driver(error):

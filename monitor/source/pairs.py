@@ -30,7 +30,9 @@ class Pairs:
         return self.rows.c.get(name, null())
 
     def numbered(self, prefix: str) -> list[Sql]:
-        return [column for name, column in self.rows.c.items() if name.rstrip("0123456789") == prefix != name]
+        """In the order of their numbers, which merging repeats does not keep."""
+        count = sum(name.rstrip("0123456789") == prefix != name for name in self.rows.c.keys())  # noqa: SIM118
+        return [self.rows.c[f"{prefix}{number}"] for number in range(count)]
 
     @property
     def pair(self) -> Pair:
