@@ -86,7 +86,7 @@ def _scored_buckets(buckets: Buckets, contestant: Contestant, span: Span) -> Int
 
 
 def _common_window(buckets: Buckets, contestants: Sequence[Contestant], size: int | None, stop: int) -> Span:
-    """It ends where the first of the contestants' own windows does: a model that was replaced compares too."""
+    """It ends with the newest of the contestants' own windows, unless one of them stopped well before that."""
     first, spans = buckets.shelf.settings.grid.first, []
     for contestant in contestants:
         span = window_of(buckets, contestant.model, size, stop)
@@ -97,7 +97,8 @@ def _common_window(buckets: Buckets, contestants: Sequence[Contestant], size: in
         spans.append(span if contestant.version is None else Span(span.start, int(scored[-1]) + 1))
     if size is None:
         return Span(min(span.start for span in spans), max(span.stop for span in spans))
-    end = min(span.stop for span in spans)
+    earliest, latest = min(span.stop for span in spans), max(span.stop for span in spans)
+    end = latest if latest - earliest <= size // 4 else earliest
     return Span(max(end - size, first), end)
 
 

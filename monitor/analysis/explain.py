@@ -3,32 +3,29 @@
 What changed, where and since when comes from the stored sums. The source is asked only about the window's own rows.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from monitor.analysis.explain_answer import Answer, Case, describe
 from monitor.analysis.explain_causes import (
     MOST_OUTLIERS,
     Cause,
-    causes,
-    describe_outliers,
-    describe_value,
     find_outliers,
 )
-from monitor.analysis.explain_change import Change, against_the_time_before, mae, onset, total
+from monitor.analysis.explain_change import Change, against_the_time_before, from_before, mae, total
 from monitor.analysis.explain_distribution import distribution, worst_row
 from monitor.analysis.explain_shares import Shares
-from monitor.analysis.subject import Span, series_of_value, window_of
+from monitor.analysis.subject import Span, window_of
 from monitor.breakdowns import Blocks
 from monitor.config import SourceSettings
 from monitor.errors import NoDataError, SourceError, UsageError
-from monitor.metrics.sums import Label, Series, Sums
+from monitor.metrics.sums import Series, Sums
 from monitor.report import Row, figures
 from monitor.source.error_rows import ErrorRow, ErrorRows
 from monitor.source.reader import Source
 from monitor.store.buckets import Buckets
-from monitor.times import DAY, Duration, iso, parse_instant, roughly
+from monitor.times import DAY, Duration, iso, parse_instant
 
 _FEWEST_BASELINE_BUCKETS = 12
 _LOOK_BACK = 5  # baselines: the change may have begun before the first one
@@ -44,32 +41,33 @@ class Question:
     rows: int
 
 
-@dataclass(frozen=True)
-class _Answer:
-    summary: str
-    causes: Sequence[Cause] = ()
-    began: int | None = None
-
-
 def explain(buckets: Buckets, source: Source, question: Question) -> Row:
     settings, model = source.settings, question.model
     grid, window = settings.grid, window_of(buckets, model, question.size, question.stop)
     series, change = _history(buckets, question, window)
     now, notes = total(series, window), list[str]()
     rows, worst = _ask_source(source, question, window, int(now["n"]), notes)
-    recent = change.recent if change else window
     blocks = Blocks(buckets, model)
-    parts = blocks.over(*(change.baseline if change else (window.start, window.start))), blocks.over(*recent)
-    breakdowns = [Shares.of(name, series.layout, buckets.shelf.labels, *parts) for name in settings.breakdowns]
 
-    if change and change.can_be_judged:
-        answer = _answer(buckets, model, series, change, breakdowns, find_outliers(series, change, worst))
-    else:
-        answer = _Answer(_describe(model, now, breakdowns))
-    if recent != window:
-        notes.append(f"Nothing precedes the window, so its part {recent.words(grid)} is set against the part before.")
-    elif change and not question.baseline and change.baseline.stop < window.start and answer.causes:
-        notes.append("The change began before the window, so the baseline ends earlier too.")
+    def judge(change: Change | None) -> tuple[Answer, list[Shares]]:
+        spans = (change.baseline, change.recent) if change else (Span(window.start, window.start), window)
+        parts = [blocks.over(*span) for span in spans]
+        breakdowns = [Shares.of(name, series.layout, buckets.shelf.labels, *parts) for name in settings.breakdowns]
+        if not change or not change.can_be_judged:
+            return Answer(describe(model, now, breakdowns)), breakdowns
+        case = Case(buckets, model, series, change, breakdowns, find_outliers(series, change, worst))
+        return case.answer(), breakdowns
+
+    answer, breakdowns = judge(change)
+    if change and answer.began is not None and not question.baseline:
+        # The cause dates a change more sharply than the whole does.
+        earlier = from_before(series, change, answer.began, _usual_baseline(settings, window))
+        if earlier and earlier.is_clear:
+            change, (answer, breakdowns) = earlier, judge(earlier)
+        if change.recent != window:
+            notes.append(f"The summary and the breakdowns are of the window's last part, {change.recent.words(grid)}.")
+        elif change.baseline.stop < window.start:
+            notes.append("The baseline ends before the change began, which was before the window.")
     return {
         **{"summary": answer.summary, "source": settings.name, "model": model, "window": question.window},
         **window.times(grid),
@@ -84,10 +82,14 @@ def explain(buckets: Buckets, source: Source, question: Question) -> Row:
     }
 
 
+def _usual_baseline(settings: SourceSettings, window: Span) -> int:
+    return max(settings.grid.covering(28 * DAY), _FEWEST_BASELINE_BUCKETS, window.length)
+
+
 def _history(buckets: Buckets, question: Question, window: Span) -> tuple[Series, Change | None]:
     grid, text = buckets.shelf.settings.grid, question.baseline
     if text is None:
-        length = max(grid.covering(28 * DAY), _FEWEST_BASELINE_BUCKETS, window.length)
+        length = _usual_baseline(buckets.shelf.settings, window)
         series = buckets.series(question.model, grid.first, window.stop, newest=window.length + _LOOK_BACK * length)
         return series, against_the_time_before(series, window, length)
     try:
@@ -132,68 +134,6 @@ def _ask_source(
     weighted = source.settings.catalog.weighted
     listed = [worst_row(row, weighted=weighted) for row in ranking.worst[: question.rows]]
     return spread | {"worst_rows": listed}, ranking.worst
-
-
-def _answer(
-    buckets: Buckets, model: str, series: Series, change: Change, breakdowns: list[Shares], outliers: list[ErrorRow]
-) -> _Answer:
-    grid = buckets.shelf.settings.grid
-    old, new = float(mae(change.before)), float(mae(change.after))
-
-    def own_change(label: Label) -> tuple[Series, Change | None]:
-        own = series_of_value(buckets, model, label, change.baseline.start, change.recent.stop)
-        return own, Change.between(own, change.baseline, change.recent)
-
-    def since(began: int) -> str:
-        ago = roughly(grid.start(change.recent.stop) - grid.start(began))
-        return f"It began about {iso(grid.start(began))}, {ago} before the window's end."
-
-    if change.is_clear:
-        found = causes(change, breakdowns, outliers)
-        lead, began = found[0], onset(series, change)
-        if lead.kind == "outliers":
-            began = min(row.bucket for row in outliers)
-        elif lead.kind in ("segment", "version") and lead.segment and lead.value is not None:
-            own, alone = own_change(Label(lead.segment, lead.value))  # sharper than in the whole
-            began = onset(own, alone) if alone and alone.is_clear else max(began, int(own.buckets[0]))
-        percent = f" {abs(new / old - 1):.0%}" if old else ""
-        moved = f"MAE {'rose' if new > old else 'fell'}{percent}, from {old:.4g} to {new:.4g}"
-        return _Answer(f"{model}: {moved}, because {lead.words}. {since(began)}", found, began)
-
-    steady = f"MAE is {new:.4g} against {old:.4g} in the baseline"
-    # Trouble that is too small a part of the traffic to move the whole, or that a gain elsewhere hides.
-    for shares in breakdowns:
-        for row, _ in shares.standing_out(1):
-            own, alone = own_change(Label(shares.breakdown, shares.values[row]))
-            if alone and alone.score > shares.clear + 1 and alone.size > 0.25 * mae(alone.before):
-                kind = "version" if shares.breakdown == "version" else "segment"
-                cause = Cause(kind, describe_value(shares, row), None, shares.breakdown, shares.values[row])
-                huge = [outlier for outlier in outliers if outlier.parts[shares.breakdown] == cause.value]
-                if causes(alone, [], huge)[0].kind == "outliers":
-                    continue
-                began = onset(own, alone)
-                return _Answer(f"{model}: {cause.words}, though overall {steady}. {since(began)}", [cause], began)
-    if unheard_of := [row for row in outliers if abs(row.error) > 2 * change.before["worst"]]:
-        cause = Cause("outliers", describe_outliers(unheard_of))
-        began = min(row.bucket for row in unheard_of)
-        return _Answer(f"{model}: {cause.words}, though overall {steady}.", [cause], began)
-    return _Answer(f"{model}: no clear change. {steady}, which is within its usual variation.")
-
-
-def _describe(model: str, now: Sums, breakdowns: Sequence[Shares]) -> str:
-    """Without a baseline, where the error lies."""
-    if not now["weight"]:
-        return f"{model}: all {now['n']:,.0f} pairs have a weight of 0, so there is no error to explain."
-    pairs = f"{now['n']:,.0f} pair{'s' * int(now['n'] != 1)}"
-    summary = f"{model}: MAE is {float(mae(now)):.4g} on {pairs}, with too little before them to compare with."
-    leads = [(s.error_share[row] - s.traffic[row], s, row) for s in breakdowns for row in range(len(s.values))]
-    lead, shares, row = max(leads, key=lambda item: item[0], default=(0, None, 0))
-    if shares and lead > 0.1:
-        summary += (
-            f" {shares.breakdown} = {shares.values[row]} holds {shares.error_share[row]:.0%} of the error, "
-            f"with {shares.traffic[row]:.0%} of the traffic."
-        )
-    return summary
 
 
 def _figures(settings: SourceSettings, sums: Sums) -> Row:

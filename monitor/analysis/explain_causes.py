@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from monitor.analysis.explain_change import CLEAR, Change, mae, sampling_variance, stretches
+from monitor.analysis.explain_change import CLEAR, Change, effective_pairs, mae, sampling_variance, stretches
 from monitor.analysis.explain_shares import Shares
 from monitor.metrics.sums import Series, Sums
 from monitor.source.error_rows import ErrorRow
@@ -51,6 +51,14 @@ def causes(change: Change, breakdowns: Sequence[Shares], outliers: Sequence[Erro
     for cause in (*leading, *lesser):
         distinct.setdefault((cause.kind, cause.segment, cause.value), cause)
     return list(distinct.values())
+
+
+def traffic_clearly_moved(change: Change, shares: Shares) -> bool:
+    """Counting pairs shows a change of mix long before their noisy errors do."""
+    spread = float(np.fmax(shares.traffic, shares.traffic_before) @ (shares.usual - shares.overall_before) ** 2)
+    noise = np.sqrt(spread * (1 / effective_pairs(change.before) + 1 / effective_pairs(change.after)))
+    moved = float(shares.moved.sum())
+    return bool(change.score > CLEAR / 2 and moved / change.size >= 0.6 and abs(moved) > 2 * CLEAR * noise)
 
 
 def _share(cause: Cause) -> float:
@@ -136,7 +144,7 @@ def _tail(change: Change, breakdowns: Sequence[Shares], outliers: Sequence[Error
     verb = "accounts" if len(outliers) == 1 else "account"
     cause = Cause("outliers", f"{describe_outliers(outliers)} {verb} for {_of_change(share, change)}", share)
     is_most = share >= 0.8 or (share >= 0.5 and not replace(change, after=_without(change.after, outliers)).is_clear)
-    return [cause], is_most and not any(_are_its_tail(shares, outliers) for shares in breakdowns)
+    return ([], False) if any(_are_its_tail(shares, outliers) for shares in breakdowns) else ([cause], is_most)
 
 
 def _are_its_tail(shares: Shares, outliers: Sequence[ErrorRow]) -> bool:

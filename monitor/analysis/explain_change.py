@@ -58,7 +58,8 @@ def stretches(series: Series, baseline: Span, length: int) -> Sums:
 
 def restlessness(series: Series, baseline: Span, length: int) -> float:
     """How many times the variance of sampling the baseline's own windows show; at least 1."""
-    parts = stretches(series, baseline, max(min(length, baseline.length // 8), 1))
+    # Shorter stretches only where there would be too few: they take a daily cycle for restlessness.
+    parts = stretches(series, baseline, length if baseline.length >= 4 * length else max(baseline.length // 8, 1))
     whole = float(variance(total(series, baseline)))
     if len(parts.values) < 4 or not whole:
         return 1
@@ -107,12 +108,27 @@ class Change:
 
 def onset(series: Series, change: Change) -> int:
     """The bucket from which the MAE has been nearer to its new level than to the baseline's."""
+    held = _scored(series, change)
+    levels, noise = mae(Sums(held.layout, held.values)), np.sqrt(variance(change.before) / held["n"])
+    return _step(held, levels, noise, float(mae(change.before)), float(mae(change.after)))
+
+
+def traffic_onset(series: Series, part: Series, change: Change) -> int:
+    """The same for the share of the traffic that `part` of the series has."""
+    held = _scored(series, change)
+    shares = part.over(held.buckets, held.buckets + 1)[:, part.layout.index["weight"]] / held["weight"]
+    old = float(total(part, change.baseline)["weight"] / change.before["weight"])
+    new = float(total(part, change.recent)["weight"] / change.after["weight"])
+    return _step(held, shares, np.sqrt(0.25 / held["n"]), old, new)
+
+
+def _scored(series: Series, change: Change) -> Series:
     held = series.between(change.baseline.start, change.recent.stop)
-    old, new = float(mae(change.before)), float(mae(change.after))
-    scored = held["weight"] > 0
-    buckets, weight, levels = held.buckets[scored], held["weight"][scored], mae(Sums(held.layout, held.values[scored]))
-    noise = np.sqrt(variance(change.before) / held["n"][scored])
-    first = len(buckets) - 1
+    return Series(held.layout, held.buckets[held["weight"] > 0], held.values[held["weight"] > 0])
+
+
+def _step(held: Series, levels: Floats, noise: Floats, old: float, new: float) -> int:
+    first, weight = len(levels) - 1, held["weight"]
     for _ in range(3):  # a change that began inside the window has a higher level than the window's
         if new == old:
             break
@@ -121,33 +137,46 @@ def onset(series: Series, change: Change) -> int:
         votes = np.clip((levels - (old + new) / 2) / (new - old), -cap, cap) * weight
         first = int(votes[::-1].cumsum()[::-1].argmax())
         new = float(np.average(levels[first:], weights=weight[first:]))
-    return int(buckets[first])
+    return int(held.buckets[first])
 
 
 def against_the_time_before(series: Series, window: Span, length: int) -> Change | None:
     """The window against the `length` buckets before it, or before the change if that began earlier."""
-    first = int(series.buckets[series["n"] > 0][0])
-
-    def ending_at(stop: int) -> Change | None:
-        return Change.between(series, Span(min(max(stop - length, first), stop), stop), window)
-
-    if (change := ending_at(window.start)) is None:  # the model may have paused for longer than that
+    if (usual := _ending_at(series, window.start, length, window)) is None:  # the model may have paused for longer
         earlier = series.buckets[(series["n"] > 0) & (series.buckets < window.start)]
-        change = ending_at(int(earlier[-1]) + 1) if len(earlier) else None
-    if change is None or not change.can_be_judged:
-        return _within(series, window) or change
-    usual = candidate = change
+        usual = _ending_at(series, int(earlier[-1]) + 1, length, window) if len(earlier) else None
+    if usual is None or not usual.can_be_judged:
+        return _within(series, window) or usual
+    change = candidate = usual
     for _ in range(4):
         began = onset(series, candidate)
-        earlier_change = ending_at(began) if began < candidate.baseline.stop else None
-        if not earlier_change or earlier_change.baseline.length < min(window.length, usual.baseline.length // 4):
+        if (earlier_change := from_before(series, candidate, began, length)) is None:
             break
         candidate = earlier_change
-        # The search flatters what it finds, so the whole time since must stand out by more.
-        since = Change.between(series, candidate.baseline, Span(began, window.stop))
-        if candidate.is_clear and since and since.score > _CLEAR_STEP and since.size * candidate.size > 0:
+        if candidate.is_clear and _lasting(series, candidate, began):
             change = candidate
+    began = onset(series, change)
+    if not change.is_clear and change.score > CLEAR / 2 and began > window.start:
+        return _lasting(series, change, began) or change  # too fresh to have moved the whole window
     return change
+
+
+def from_before(series: Series, change: Change, began: int, length: int) -> Change | None:
+    """With a baseline that ends at `began`; None unless that is earlier, and leaves enough of one."""
+    if began >= change.baseline.stop or not (earlier := _ending_at(series, began, length, change.recent)):
+        return None
+    return earlier if earlier.baseline.length >= min(change.recent.length, change.baseline.length // 4) else None
+
+
+def _ending_at(series: Series, stop: int, length: int, recent: Span) -> Change | None:
+    return Change.between(series, Span(min(max(stop - length, int(series.buckets[0])), stop), stop), recent)
+
+
+def _lasting(series: Series, change: Change, began: int) -> Change | None:
+    """All the time since `began`, if it stands out by more than a search for the best start could give."""
+    since = Change.between(series, change.baseline, Span(began, change.recent.stop))
+    is_clear = since and since.score > _CLEAR_STEP and since.size * change.size > 0 and since.after["n"] >= 30
+    return since if is_clear else None
 
 
 def _within(series: Series, window: Span) -> Change | None:

@@ -97,10 +97,8 @@ def _reach(source: Source, request: Request, steps: Steps, period: int) -> tuple
     grid, horizon, until = source.settings.grid, request.horizon, LATEST
     if horizon is None:
         newest = source.edge(grid.bucket(request.before), grid.last, newest=True)
-        if newest is None:
-            return min(period, _MOST_STEPS), until
-        until = grid.start(newest + 1)
-        count = math.ceil(steps.count(Duration(until - request.before))) + 1
+        until = until if newest is None else grid.start(newest + 1)
+        count = period if newest is None else math.ceil(steps.count(Duration(until - request.before))) + 1
     else:
         count = horizon if isinstance(horizon, int) else math.ceil(steps.count(horizon) - 1e-9)
     if not 0 < count <= _MOST_STEPS:

@@ -73,7 +73,7 @@ class ErrorRows:
         # The nudge keeps an error of 0.3 out of the bin below, though 0.3 / 0.1 is a little under 3.
         inside = self._scope.dialect.floor(divide(error, constant(width)) + constant(1e-9))
         number = case((error >= limit, constant(reach)), (error < -limit, constant(-reach - 1)), else_=inside)
-        bins = select(number.label("bin")).where(self._is_scored).subquery("bins")
+        bins = select(number.label("bin")).where(self._is_scored).cte("mm_bins")
         rows = self._selection.run(select(bins.c.bin, func.count()).group_by(bins.c.bin))
         return {int(number): int(count) for number, count in rows}
 
@@ -85,7 +85,7 @@ class ErrorRows:
         ]
         shown = [rows.c[name] for name in ("moment", "bucket", "y", "p", "weight") if name in rows.c]
         listed = select(*keys, *pairs.numbered("part"), *shown, ABSOLUTE.value(pairs.pair).label("size"))
-        errors = listed.where(self._is_scored).subquery("errors")
+        errors = listed.where(self._is_scored).cte("mm_errors")
         weights = [errors.c.weight] if "weight" in errors.c else []
         order: Sequence[Sql] = [column.desc() for column in (errors.c.size, *weights, errors.c.moment)]
         held = errors.c.size * weights[0] if weights else errors.c.size

@@ -1,10 +1,13 @@
-"""The sums of several models over just the pairs that all of them have."""
+"""The sums of several models over just the pairs that all of them have.
+
+The steps are common table expressions, since SQLite's parser cannot nest subqueries this deep.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from sqlalchemy import Subquery, and_, case, func, or_, select, union_all
+from sqlalchemy import CTE, and_, case, func, or_, select, union_all
 
 from monitor.metrics.sums import Floats, Ints
 from monitor.source import actuals, totals
@@ -46,7 +49,7 @@ def shared_sums(
     selection = Selection(source, {contestant.model for contestant in contestants}, *span)
     scope = selection.scope
     matched = _matched(scope, _with_turns(scope, _entries(selection, contestants)), len(contestants))
-    pairs = Pairs(_with_baselines(scope, matched, busy), selection.pairs.levels)
+    pairs = Pairs(select(_with_baselines(scope, matched, busy)).subquery(), selection.pairs.levels)
     sums = totals.aggregates(source.settings.catalog, pairs)
     groups = [pairs.rows.c[name] for name in ("who", "period", "lane")]
     if not (rows := selection.run(select(*groups, *sums.columns).group_by(*groups))):
@@ -57,7 +60,7 @@ def shared_sums(
     return SharedSums(who, period, lane, sums.values(columns[3:]))
 
 
-def _entries(selection: Selection, contestants: Sequence[Contestant]) -> Subquery:
+def _entries(selection: Selection, contestants: Sequence[Contestant]) -> CTE:
     """The contestants' scored pairs. Those equal in `same0…` predict the same thing."""
     scope, pairs, settings = selection.scope, selection.pairs, selection.scope.settings
     rows = pairs.rows
@@ -83,14 +86,14 @@ def _entries(selection: Selection, contestants: Sequence[Contestant]) -> Subquer
         series = [known.c[name] == rows.c[name] for name in actuals.series_columns(scope)]
         is_earlier = and_(known.c.position == rows.c.position - actuals.season_step(settings), *series)
         entries, columns["earlier"] = entries.select_from(rows.outerjoin(known, is_earlier)), known.c.y
-    return entries.with_only_columns(*(sql.label(name) for name, sql in columns.items())).subquery("entries")
+    return entries.with_only_columns(*(sql.label(name) for name, sql in columns.items())).cte("mm_entries")
 
 
-def _same(rows: Subquery) -> list[Sql]:
+def _same(rows: CTE) -> list[Sql]:
     return [column for name, column in rows.c.items() if name.startswith("same")]
 
 
-def _with_turns(scope: Scope, rows: Subquery) -> Subquery:
+def _with_turns(scope: Scope, rows: CTE) -> CTE:
     """Number a contestant's predictions of one thing, so that each meets at most one of every rival's.
 
     Those made at the same time as a rival's come first, then the newest.
@@ -102,14 +105,14 @@ def _with_turns(scope: Scope, rows: Subquery) -> Subquery:
     order = []
     if scope.settings.time_in_key is None and mapping.time.side == "p":
         peers = func.count().over(partition_by=[*_same(rows), rows.c.moment])
-        rows = select(rows, peers.label("peers")).subquery("timed")
+        rows = select(rows, peers.label("peers")).cte("mm_timed")
         order = [rows.c.peers.desc(), rows.c.moment.desc()]
     order += [rows.c[name].desc() for name in ("issued", "version", "p") if name in rows.c]
     turn = func.row_number().over(partition_by=[*_same(rows), rows.c.who], order_by=order)
-    return select(rows, turn.label("same_turn")).subquery("turns")
+    return select(rows, turn.label("same_turn")).cte("mm_turns")
 
 
-def _matched(scope: Scope, rows: Subquery, contestants: int) -> Subquery:
+def _matched(scope: Scope, rows: CTE, contestants: int) -> CTE:
     """`y` stays only in the shared pairs, and the rivals in one get the same `moment` and `lane`."""
     same, keys = _same(rows), len(scope.mapping.key)
     series = same[: max(keys - (scope.settings.time_in_key is not None), 1)]
@@ -119,10 +122,10 @@ def _matched(scope: Scope, rows: Subquery, contestants: int) -> Subquery:
         only(func.count().over(partition_by=same) == constant(contestants), rows.c.y).label("y"),
         func.min(rows.c.moment).over(partition_by=same).label("moment"),
         func.dense_rank().over(order_by=series).label("series"),
-    ).subquery("matched")
+    ).cte("mm_matched")
 
 
-def _with_baselines(scope: Scope, matched: Subquery, busy: tuple[float, float]) -> Subquery:
+def _with_baselines(scope: Scope, matched: CTE, busy: tuple[float, float]) -> CTE:
     """The first contestant's pairs once more for each baseline, with its prediction."""
     dialect, is_first = scope.dialect, and_(matched.c.who == ZERO, matched.c.y.is_not(None))
     if "weight" in matched.c:
@@ -150,4 +153,4 @@ def _with_baselines(scope: Scope, matched: Subquery, busy: tuple[float, float]) 
     }
     columns |= {name: only(is_own, column) for name, column in rows.c.items() if name.startswith("quantile")}
     spread = rows.join(parts, or_(is_own, and_(rows.c.who == ZERO, rows.c.y.is_not(None))))
-    return dialect.once(select(*(sql.label(name) for name, sql in columns.items())).select_from(spread)).subquery()
+    return dialect.once(select(*(sql.label(name) for name, sql in columns.items())).select_from(spread)).cte("mm_all")
