@@ -91,14 +91,17 @@ class Store:
 
     def migrate(self) -> bool:
         """Bring the schema up to date, all or nothing. Returns whether there was anything to do."""
-        if self.version() == versions()[-1]:
+        version = self.version()
+        if self.is_sqlite:
+            with self.connect() as connection:  # so that readers never block the writer; a restored backup lacks it
+                connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+        if version == versions()[-1]:
             return False
         from alembic import command
         from alembic.config import Config
 
         with self.connect() as connection:
             if self.is_sqlite:
-                connection.exec_driver_sql("PRAGMA journal_mode=WAL")  # so that readers never block the writer
                 connection.exec_driver_sql("BEGIN IMMEDIATE")  # the driver would run DDL outside a transaction
             config = Config(attributes={"connection": connection})
             config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))

@@ -167,7 +167,8 @@ def test_history_panels_find_backfilled_samples_between_their_steps(project, sql
     for number, options in enumerate([[], ["--by", "city"]]):
         file = tmp_path / f"{number}.om"
         file.write_text(project.call("history", "--format", "openmetrics", *options).out)
-        run(require("promtool"), "tsdb", "create-blocks-from", "openmetrics", file, tmp_path / "data")
+        command = ["tsdb", "create-blocks-from", "openmetrics", "--max-block-duration=744h"]
+        run(require("promtool"), *command, file, tmp_path / "data")
 
     found, selection = {}, {"job": "(?s:.*)", "source": "s", "model": name, "window": "24h", "segment": "city"}
     # Every step falls 20 minutes after a sample, beyond Prometheus' look-back of 5.
