@@ -30,7 +30,7 @@ class Database:
         self.url, self.timeout = url, timeout
         self.dialect = dialect_for(url)
         self.engine = self.dialect.engine(url, timeout)
-        self.hash_joins = False
+        self.hash_joins = False  # where no index can serve the join
         self._running: set[Any] = set()
         self._closed = False
 
@@ -59,12 +59,15 @@ class Database:
                 watchdog.start()
                 self._running.add(driver)
                 try:
-                    self.dialect.begin(connection, self.timeout, hash_joins=self.hash_joins)
+                    self.dialect.begin(connection, self.timeout)
+                    if self.hash_joins:
+                        self.dialect.join_in_bulk(connection)
                     result = work(connection)
                     connection.rollback()
                 finally:
                     self._running.discard(driver)
                     watchdog.cancel()
+                    watchdog.join()  # a thread that frees a DuckDB connection while Python exits aborts the process
                     watchdog.join()  # it holds the driver, and DuckDB's file stays locked until that is let go
                 return result
         except Exception as error:
