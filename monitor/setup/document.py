@@ -41,7 +41,7 @@ def entries(source: Mapping[str, Any], draft: Draft) -> Iterator[tuple[str, str,
 
 def write_document(source: Mapping[str, Any], draft: Draft, origin: Origin, store: str) -> str:
     lines = [
-        "# Written by `model-monitor init`, which guessed the columns. `model-monitor check` shows the pairs they give.",
+        "# Written by `model-monitor init`, which guessed the columns. `model-monitor check` shows their pairs.",
         "# docs/configuration.md describes every key.",
         _line(f"store: {_flow(store)}", "the monitor's own history; or a PostgreSQL URL"),
         _line("listen: 127.0.0.1:8900", "the status page and /metrics"),

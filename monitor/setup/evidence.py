@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from sqlalchemy import func, select
 
-from monitor.setup.finding import Finding
+from monitor.setup.finding import Finding, Status
 from monitor.setup.recent import Recent
 from monitor.source.clock import MICRO
 from monitor.source.fields import NUMBERS, TIMES, Field, Side
+from monitor.source.join import Rows
 from monitor.source.names import model_name, value_name
 from monitor.source.pairs import pairs
 from monitor.source.reader import Source
@@ -49,7 +50,9 @@ def match_rate(recent: Recent) -> Finding:
 def unusable_values(recent: Recent) -> Finding | None:
     if (count := recent.answered - recent.scored - recent.conflicts) <= 0:
         return None
-    summary = f"{count:,} pair(s) are left out, for a value that is no finite number or a negative weight"
+    summary = (
+        f"{count:,} pair(s) are left out, for a missing prediction, a value that is not finite or a negative weight"
+    )
     return Finding("values", "warning", summary, count)
 
 
@@ -61,9 +64,11 @@ def delay(recent: Recent) -> Finding:
         within = [scope.within(mapping.time, "pairs")]
         rows = scope.join(*(([], within) if mapping.time.side == "a" else (within, [])), outer=False)
         arrival = rows.clock(stamp).seconds()
-        statement = rows.select({"arrival": arrival, "time": rows.clock(mapping.time).seconds()})
-        statement = statement.where(mapping.actual.present(rows.raw(mapping.actual)), arrival.is_not(None))
-        found = np.array(recent.run(statement.limit(_DELAYS), scope), dtype=float).reshape(-1, 2)
+        each = rows.select({"arrival": arrival, "moment": rows.clock(mapping.time).seconds(), **rows.keys})
+        listed = each.where(mapping.actual.present(rows.raw(mapping.actual)), arrival.is_not(None)).subquery()
+        # A revision does not make the first report any later.
+        firsts = select(func.min(listed.c.arrival), listed.c.moment).group_by(*list(listed.c)[1:])
+        found = np.array(recent.run(firsts.limit(_DELAYS), scope), dtype=float).reshape(-1, 2)
         is_counter = stamp.kind in NUMBERS and len(found) and not 3e8 < np.median(found[:, 0]) < 5e9
         if len(found) and not is_counter:
             usual, slow = map(float, np.quantile(found[:, 0] - found[:, 1], [0.5, 0.95]))
@@ -92,10 +97,8 @@ def repeated_keys(recent: Recent) -> list[Finding]:
             stamp = mapping.prediction_stamp if side == "p" else mapping.actual_stamp
             fate = "the last to arrive counts" if stamp else "no `arrived` says which counts"
             summary = f"{count:,} key(s) stand in several rows of the {title}; {fate}" if count else "none"
-            status = "warning" if count and not stamp else "ok"
-            findings.append(
-                Finding(f"repeated {title}", "ok" if status == "ok" else "warning", summary, count, examples)
-            )
+            status: Status = "warning" if count and not stamp else "ok"
+            findings.append(Finding(f"repeated {title}", status, summary, count, examples))
     if recent.conflicts:
         summary = f"{recent.conflicts:,} pair(s) are left out, as their rows differ and nothing orders them"
         findings.append(Finding("conflicts", "warning", f"{summary}. Extend `key`, or set `arrived`", recent.conflicts))
@@ -124,7 +127,7 @@ def _repeats(recent: Recent, side: Side) -> tuple[int, list[dict[str, Any]]]:
     if time.side != side:  # only the keys that the other table has in this stretch
         other = scope.table(time.side, within, "other")
         known = select(*(other.c[f"mm_key{at}"] for at in range(len(mapping.key)))).distinct().subquery("known")
-        rows = type(rows)(scope, known.join(rows.p, scope.same_key(known, rows.p)), rows.p, rows.a)
+        rows = Rows(scope, known.join(rows.p, scope.same_key(known, rows.p)), rows.p, rows.a)
     if side == "p":
         timed = [field for field in (mapping.time, mapping.issued) if field and field.side == "p"]
         columns |= rows.models | {f"time{at}": rows.clock(field).micros() for at, field in enumerate(timed)}

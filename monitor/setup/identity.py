@@ -11,7 +11,7 @@ from monitor.setup.values import is_measure
 from monitor.source.fields import Kind
 
 ROW_BY_ROW = ""  # as a key: each row is a pair of its own
-_MAX_SERIES_AS_MODELS, _MAX_SEGMENT_VALUES, _MAX_SEGMENTS = 100, 50, 4
+_MAX_SERIES_AS_MODELS, _MAX_SEGMENT_VALUES, _MAX_SEGMENTS = 100, 100, 4
 _HORIZONS = frozenset({"horizon", "lead", "step"})
 
 
@@ -35,13 +35,8 @@ def dimensions(table: Sample, taken: Collection[str]) -> list[str]:
         for column in table.labels
         if column not in taken
         and table.distinct(column) <= max(1, len(table.rows) * 0.6)
-        and (table.kinds[column] is not Kind.NUMBER or not is_measure(column) or words.says_only(column, _GROUPS))
+        and (table.kinds[column] is not Kind.NUMBER or not is_measure(column) or words.says_only(column, words.SERIES))
     ]
-
-
-_GROUPS = frozenset(
-    {"store", "item", "product", "region", "zone", "site", "location", "series", "serie", "sery", "shop"}
-)
 
 
 def completing(table: Sample, known: Sequence[str], candidates: Sequence[str]) -> list[str] | None:
@@ -117,7 +112,7 @@ def find_segments(table: Sample, taken: Collection[str]) -> list[str]:
         count = table.distinct(column)
         is_state = words.says(column, frozenset({"status", "state", "note", "comment"})) and count < 5
         is_calendar = words.says(column, words.PLAIN_TIME)
-        return 1 < count <= min(_MAX_SEGMENT_VALUES * 2, len(table.rows) / 3) and not is_state and not is_calendar
+        return 1 < count <= min(_MAX_SEGMENT_VALUES, len(table.rows) / 3) and not is_state and not is_calendar
 
     found = [column for column in dimensions(table, taken) if serves(column) and column not in ("version", "horizon")]
     return sorted(found, key=table.distinct)[:_MAX_SEGMENTS]

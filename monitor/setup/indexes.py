@@ -19,7 +19,8 @@ def check_indexes(source: Source) -> Finding:
     mapping = source.mapping
     if not source.database.dialect.has_indexes:
         return Finding("indexes", "ok", "this engine needs none")
-    rows, planned = [], set()
+    rows = []
+    planned: set[tuple[str, tuple[str, ...]]] = set()
     for side, fields, purpose in _wanted(source):
         relation = mapping.relation(side)
         columns = tuple(dict.fromkeys(field.column for field in fields if field.column))

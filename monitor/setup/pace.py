@@ -22,14 +22,15 @@ class Pace:
 
 
 def find_pace(table: Sample, time: str, models: Sequence[str]) -> Pace:
-    seconds = table.rows[time].dropna().to_numpy(float)
+    seconds = table.unbroken[time].dropna().to_numpy(float)
     gaps = np.diff(np.unique(seconds))
+    span = float(gaps.sum())
+    if not span:  # one time has more rows than the sample
+        gaps = np.diff(np.unique(table.rows[time].dropna().to_numpy(float)))
     if not len(gaps):
         return Pace("1d", ("7d", "30d", "90d"), "there is only one time so far")
-    # The sample of a large table has a hole in the middle.
-    span = float(gaps.sum() - (0 if table.is_whole or len(gaps) < 2 else gaps.max()))
     step = float(np.median(gaps)) if timing.is_regular(table, time) else 0
-    daily = len(seconds) / table.distinct(*models) / max(span + step, _HOUR) * DAY
+    daily = len(seconds) / table.distinct(*models) / max(span + step, 60) * DAY
     reason = f"the times are {roughly(step)} apart" if step else f"a model has about {daily:,.0f} prediction(s) a day"
     if step > 360 * DAY:
         return Pace("12mo", ("12mo", "36mo", "60mo"), reason, "12mo")

@@ -13,7 +13,7 @@ from monitor.setup import words
 from monitor.source.database import Database, TimedOut
 from monitor.source.fields import NUMBERS, TIMES, Field, Kind, classify, spells_dates
 from monitor.source.relation import Relation
-from monitor.sql import ONE, constant
+from monitor.sql import ONE, Sql, constant
 from monitor.times import DAY
 
 _FIRST_ROWS, _WHOLE_ROWS, _END_ROWS = 500, 60_000, 30_000
@@ -48,6 +48,11 @@ class Sample:
         known = [c for c, kind in self.kinds.items() if kind is not Kind.UNKNOWN and c not in self.times]
         return [c for c in known if not self.has_fractions(c)]
 
+    @property
+    def unbroken(self) -> pd.DataFrame:
+        """Rows that cover one stretch of time in full."""
+        return self.rows if self.is_whole else self.rows.tail(_END_ROWS)
+
     def values(self, column: str) -> "pd.Series[float]":
         return pd.to_numeric(self.rows[column], errors="coerce").astype(float)
 
@@ -59,7 +64,8 @@ class Sample:
         for column in set(columns) - self._texts.keys():
             cells = self.rows[column]
             self._texts[column] = cells if column in self.times else cells.map(_as_text, na_action="ignore")
-        return pd.DataFrame({at: self._texts[c] for at, c in enumerate(columns)} or {0: 0}, index=self.rows.index)
+        named: dict[int, Any] = {at: self._texts[column] for at, column in enumerate(columns)}
+        return pd.DataFrame(named or {0: 0}, index=self.rows.index)
 
     def distinct(self, *columns: str) -> int:
         return len(self.keys(columns).drop_duplicates())
@@ -81,9 +87,11 @@ class Sample:
 def take_sample(database: Database, name: str, relation: Relation, zone: ZoneInfo, time: str | None = None) -> Sample:
     """`time` is a column that the user says is one."""
 
+    def sql_of(column: str) -> Sql:
+        return literal_column(f"t.{database.dialect.quote(column)}")
+
     def read(columns: Sequence[str], limit: int) -> Any:
-        listed = (literal_column(f"t.{database.dialect.quote(column)}") for column in columns)
-        return relation.select("t", *listed).limit(constant(limit))
+        return relation.select("t", *map(sql_of, columns)).limit(constant(limit))
 
     def table(columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> pd.DataFrame:
         return pd.DataFrame([tuple(row) for row in rows], columns=list(columns), dtype=object)
@@ -95,7 +103,7 @@ def take_sample(database: Database, name: str, relation: Relation, zone: ZoneInf
     rows = database.rows(read(columns, _WHOLE_ROWS if is_whole else _END_ROWS)) if columns else []
     if not is_whole and (order := _order_column(relation, first[columns], time)):
         # A table that is sorted by series shows them all only in a slice of time.
-        sql = literal_column(f"t.{database.dialect.quote(order)}")
+        sql = sql_of(order)
         try:
             newest = database.rows(read(columns, _END_ROWS).where(sql.is_not(None)).order_by(sql.desc()))
             edge = bindparam("edge", newest[-1][columns.index(order)], type_=NullType())
@@ -147,13 +155,13 @@ def _seconds(own: Field, cells: "pd.Series[Any]", zone: ZoneInfo) -> "pd.Series[
         moments = pd.to_datetime(digits, format="%Y%m%d%H%M%S", errors="coerce", utc=True)
     else:
         moments = pd.to_datetime(cells, format="ISO8601", errors="coerce", utc=True)
-    has_zone = own.kind is Kind.INSTANT or (own.kind is Kind.ISO_TEXT and has_zone_text(cells))
+    has_zone = own.kind is Kind.INSTANT or (own.kind is Kind.ISO_TEXT and _has_zone(cells))
     if not has_zone and zone.key != "UTC":
         moments = moments.dt.tz_localize(None).dt.tz_localize(zone, ambiguous=True, nonexistent="shift_forward")
     return (moments - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
 
 
-def has_zone_text(cells: "pd.Series[Any]") -> bool:
+def _has_zone(cells: "pd.Series[Any]") -> bool:
     return any(mark in str(cells.dropna().iloc[0])[11:] for mark in "Z+-U")
 
 

@@ -21,6 +21,7 @@ NO_VALUE = _set(
     "mae mape rmse confidence latency quantile"
 )
 IDENTIFIER = _set("id uuid guid key code no number sku ref")
+SERIES = _set("store shop item product dept department region zone site location station meter node sery")
 
 TARGET_TIME = _set("target valid for delivery period ds end")
 PLAIN_TIME = _set("time date ts timestamp datetime dt day hour week month at on utc epoch ms event start")

@@ -88,6 +88,5 @@ def _best_header(head: str, separator: str, wanted: Collection[str]) -> tuple[tu
 
 
 def _is_data(row: list[str], usual_width: int) -> bool:
-    return len(row) >= usual_width and sum(cell.lstrip("+-")[:1].isdigit() for cell in row) * 2 >= max(
-        4, sum(map(bool, row)) // 2
-    )
+    figures = sum(cell.lstrip("+-")[:1].isdigit() for cell in row)
+    return len(row) >= usual_width and figures >= min(2, usual_width - 1) > 0

@@ -41,6 +41,7 @@ def load_cells(connection: Any, path: Path, layout: Layout, wanted: Collection[s
     is_ragged = " OR ".join([f"{named[-1]} IS NULL", *(f"trim({field}) != ''" for field in beyond)])
     whole_row = f"concat_ws({literal(layout.separator)}, {', '.join(fields)})"
     columns.append(f"CASE WHEN {is_ragged} THEN {whole_row} END AS ragged")
+    columns.append(f"CASE WHEN contains({named[-1]}, chr(10)) THEN {named[-1]} END AS lines")
     is_filled = f"CASE WHEN f0 >= '!' THEN true ELSE trim(concat({', '.join(fields)}), ' \t') != '' END"
     # Files that were joined end to end repeat their header.
     is_header = " AND ".join(f"{f} = {literal(name)}" for f, name in zip(named[:3], layout.names, strict=False))
@@ -59,6 +60,7 @@ def load_cells(connection: Any, path: Path, layout: Layout, wanted: Collection[s
     except duckdb.InvalidInputException as error:
         raise _explained(path, str(error)) from None
     _refuse_ragged(connection, path, len(named))
+    _refuse_open_quote(connection, path, layout)
     return {key: Cells(connection, path, name, f"c{position}") for position, (key, name, _) in enumerate(chosen)}
 
 
@@ -87,6 +89,14 @@ def _refuse_ragged(connection: Any, path: Path, width: int) -> None:
         number, text, at_end = row
         advice = "Is the file still being written?" if at_end else "A separator inside a field needs quotes"
         raise SourceError(f'{path}: row {number}, "{text[:80]}", does not have the header\'s {width} fields. {advice}')
+
+
+def _refuse_open_quote(connection: Any, path: Path, layout: Layout) -> None:
+    """In any other column, such a quote leaves its row short. In the last, it silently swallows the rows below."""
+    number, text = connection.execute(f"SELECT max(rowid) + 1, arg_max_null(lines, rowid) FROM {CELLS}").fetchone()
+    first, *below = (text or "").splitlines() or [""]
+    if any(below) and all(line.count(layout.separator) >= len(layout.names) - 1 for line in below if line):
+        raise SourceError(f'{path}: row {number} has a quote that is never closed, before "{first[:60]}"')
 
 
 def _explained(path: Path, message: str) -> SourceError:

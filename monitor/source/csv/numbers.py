@@ -1,6 +1,7 @@
 """Numbers as people write them: 1234.5, 1,234.5, 1.234,5 and 1 234,5."""
 
 import logging
+from dataclasses import replace
 
 from monitor.errors import SourceError
 from monitor.source.csv.cells import Ambiguous, Cells, literal
@@ -54,8 +55,9 @@ def assumed_mark(cells: Cells, separator: str) -> str:
 
 def number_sql(cells: Cells, mark: str) -> str:
     """NULL for a null spelling. Other text is NaN, so that its pair is left out and counted."""
-    plain = f"translate({cells.sql}, {literal('−' + mark + _OTHER[mark] + _SPACES)}, '-.')"
-    spelled = f"CASE WHEN {cells.matches(_spelling(mark))} THEN TRY_CAST({plain} AS DOUBLE) END"
+    narrow = replace(cells, sql=f"translate({cells.sql}, '０１２３４５６７８９．，－', '0123456789.,-')")
+    plain = f"translate({narrow.sql}, {literal('−' + mark + _OTHER[mark] + _SPACES)}, '-.')"
+    spelled = f"CASE WHEN {narrow.matches(_spelling(mark))} THEN TRY_CAST({plain} AS DOUBLE) END"
     direct = f"TRY_CAST({cells.sql} AS DOUBLE)"
     if mark == ",":
         direct = f"CASE WHEN NOT contains({cells.sql}, '.') THEN TRY_CAST(replace({cells.sql}, ',', '.') AS DOUBLE) END"
