@@ -82,9 +82,10 @@ class Intake:
                 continue
             self._count_repairs(self._absorb(chunk, now), now)
             seconds = time.perf_counter() - began
-            # Where each read scans the whole table, smaller chunks would cost the same and take more cycles.
-            target = max(budget * 0.4, 2 * (self.pace.overhead or 0))
-            state.audit_span = min(self.pace.next_span(stop - start, chunk, seconds, target), 100_000)
+            target = self.pace.target(budget * 0.4, 2)
+            # Capped, since a quick read of a sparse stretch says nothing of the next.
+            most = self.pace.buckets_in(target) or 1000
+            state.audit_span = min(self.pace.next_span(stop - start, chunk, seconds, target), most)
             state.audit_from = start = stop if chunk.cells and stop < self.grid.last else self._next_held(stop)
 
     def settle_losses(self, now: float, *, at_once: bool) -> None:

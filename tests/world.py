@@ -65,6 +65,8 @@ class Db:
                     connection.execute(statement)
             return
         with self.engine.begin() as connection:
+            if self.kind == "sqlite":
+                connection.exec_driver_sql("PRAGMA synchronous = OFF")
             for statement in statements:
                 connection.exec_driver_sql(statement.replace("%", "%" if self.kind == "sqlite" else "%%"))
 

@@ -128,7 +128,7 @@ def parse_url(text: str, directory: Path = Path()) -> URL:
     if backend in ("sqlite", "duckdb"):
         if url.database in (None, "", ":memory:"):
             raise ValueError(f"needs the path of a file, as in {backend}:///data.db")
-        return url.set(database=str((directory / str(url.database).removeprefix("file:")).absolute()), query={})
+        return url.set(database=str((directory / str(url.database).removeprefix("file:")).resolve()), query={})
     # The rest of such a password would be taken for the host, and so appear in connection errors.
     if url.password and re.search(r"://[^:/]*:[^@]*@[^=]*@", text):
         raise ValueError('has an "@" in its password. Write it as %40')

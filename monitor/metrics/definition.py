@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
+from sqlalchemy import and_
 
 from monitor.metrics.sums import Floats, Sums
 from monitor.sql import Sql
@@ -20,6 +21,10 @@ class Pair:
     scale: Sql  # the series' mean seasonal change before `scale_until`
     benchmark: Sql  # what the benchmark model predicted
 
+    def has(self, *others: Sql) -> Sql:
+        """Whether the pair is scored and these are known too."""
+        return and_(*(value.is_not(None) for value in (self.y, *others)))
+
     @property
     def e(self) -> Sql:
         return self.p - self.y
@@ -29,7 +34,8 @@ class Pair:
 class Term:
     """A value per pair, summed with the pair's weight.
 
-    With `when`, only the pairs that meet it count, and `<name>_n` and `<name>_weight` tally them.
+    With `when`, only the pairs that meet it count, and `<name>_n` and `<name>_weight` tally them. It must fail
+    where `y` is NULL.
     """
 
     name: str

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import reduce
 from operator import add
 
-from sqlalchemy import and_, case
+from sqlalchemy import case
 
 from monitor.metrics.definition import Metric, Pair, Term
 from monitor.sql import ONE, ZERO, Sql, constant, divide
@@ -18,7 +18,7 @@ def pinball(levels: Sequence[float]) -> Metric:
     term = Term(
         "pinball",
         lambda pair: divide(reduce(add, (loss(pair, level) for level in levels)), constant(float(len(levels)))),
-        when=lambda pair: and_(*(pair.quantiles[level].is_not(None) for level in levels)),
+        when=lambda pair: pair.has(*pair.quantiles.values()),
         reason="no_quantile",
     )
     return Metric("pinball", "Mean pinball loss over the quantiles", lambda s: s.mean("pinball"), (term,))
@@ -36,7 +36,7 @@ def _coverage(low: float, high: float) -> Metric:
     term = Term(
         f"inside_{interval}",
         lambda pair: case((pair.y.between(pair.quantiles[low], pair.quantiles[high]), ONE), else_=ZERO),
-        when=lambda pair: and_(pair.quantiles[low].is_not(None), pair.quantiles[high].is_not(None)),
+        when=lambda pair: pair.has(pair.quantiles[low], pair.quantiles[high]),
     )
     return Metric(
         "interval_coverage",

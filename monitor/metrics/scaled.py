@@ -11,12 +11,12 @@ from monitor.sql import ZERO, Sql, divide
 _MASE_HELP = "Mean absolute error relative to the seasonal naive forecast's"
 
 NAIVE = Term(
-    "naive", lambda pair: func.abs(pair.y - pair.earlier), when=lambda pair: pair.earlier.is_not(None), looks_back=True
+    "naive", lambda pair: func.abs(pair.y - pair.earlier), when=lambda pair: pair.has(pair.earlier), looks_back=True
 )
 SCALED = Term(
     "scaled",
     lambda pair: divide(func.abs(pair.e), pair.scale),
-    when=lambda pair: pair.scale > ZERO,
+    when=lambda pair: and_(pair.has(), pair.scale > ZERO),
     reason="no_scale",
     looks_back=True,
 )
@@ -29,7 +29,7 @@ def owa(mase: Metric) -> Metric:
     per_series = mase is MASE_PER_SERIES
 
     def shared(pair: Pair) -> Sql:
-        return pair.benchmark.is_not(None)
+        return pair.has(pair.benchmark)
 
     def scalable(pair: Pair) -> Sql:
         return and_(shared(pair), pair.scale > ZERO) if per_series else shared(pair)

@@ -1,6 +1,6 @@
 """The actuals as time series: which buckets hold some, the actual a season earlier, and each series' scale."""
 
-from sqlalchemy import Function, Subquery, and_, case, func, select, true
+from sqlalchemy import CTE, Function, Subquery, and_, case, func, select, true
 
 from monitor.config import SourceSettings
 from monitor.source.clock import MICRO, MONTH_SLOT, Clock
@@ -41,12 +41,12 @@ def series_columns(scope: Scope) -> list[str]:
     return [f"key{i}" for i in range(len(scope.mapping.key)) if i != scope.settings.time_in_key]
 
 
-def held_buckets(scope: Scope, span: str) -> Subquery:
+def held_buckets(scope: Scope, span: str) -> CTE:
     """The buckets that hold some actual."""
     rows, time = _actual_rows(scope, span)
     actual = scope.mapping.actual
     buckets = rows.select({"bucket": rows.clock(time).bucket(scope.settings.grid)})
-    return buckets.where(rows.has_actual_row, actual.present(rows.raw(actual))).distinct().subquery()
+    return scope.layer(buckets.where(rows.has_actual_row, actual.present(rows.raw(actual))).distinct())
 
 
 def known_actuals(scope: Scope, span: str) -> Subquery:
@@ -66,7 +66,7 @@ def known_actuals(scope: Scope, span: str) -> Subquery:
     for name, stamp in zip(STAMPS, filter(None, stamps), strict=False):
         # In one table, a later prediction that still waits for its actual must not displace a known one.
         columns[name] = rows.stamp(stamp) if mapping.actuals else only(answered, rows.stamp(stamp))
-    listed = rows.select(columns).where(rows.has_actual_row).subquery()
+    listed = scope.layer(rows.select(columns).where(rows.has_actual_row))
     merged = merge_repeats(scope.dialect, listed, [*series, "position"], [])
     y = only(merged.c.conflict.is_(None), merged.c.y).label("y")
     return select(*(merged.c[name] for name in (*series, "position", "answered", "bucket")), y).subquery()

@@ -55,10 +55,10 @@ class Clock:
             reading = self.dialect.text_epoch(self.sql, fraction=fraction)
         else:
             reading = self.dialect.epoch(self.sql)
-        absolute = convert(reading, UTC_ZONE, zone, self.years)
+        absolute = convert(self.dialect, reading, UTC_ZONE, zone, self.years)
         if not self._is_local:
             return absolute
-        local = convert(reading, self.field.zone, zone, self.years)
+        local = convert(self.dialect, reading, self.field.zone, zone, self.years)
         if kind is not Kind.ISO_TEXT:
             return local
         tail = func.substr(self.sql, constant(12))

@@ -67,7 +67,6 @@ class Database:
                 finally:
                     self._running.discard(driver)
                     watchdog.cancel()
-                    watchdog.join()  # a thread that frees a DuckDB connection while Python exits aborts the process
                     watchdog.join()  # it holds the driver, and DuckDB's file stays locked until that is let go
                 return result
         except Exception as error:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from sqlalchemy import FromClause, Select, Subquery, and_, literal_column, select, true
+from sqlalchemy import CTE, FromClause, Select, Subquery, and_, literal_column, select, true
 
 from monitor.config import SourceSettings
 from monitor.source.clock import Bounds, Clock
@@ -30,6 +30,10 @@ class Scope:
 
     def within(self, field: Field, span: str) -> Sql:
         return self.clock(field).within(self.bounds, span)
+
+    def layer(self, rows: Select[Any]) -> CTE:
+        """Computed columns. Under WITH, as nested in the layers above they would overflow SQLite's parser."""
+        return self.dialect.once(rows).cte()
 
     def key(self, part: KeyPart, side: Side) -> Sql:
         """One side's key column, in the form in which the two sides compare."""

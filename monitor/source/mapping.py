@@ -64,7 +64,10 @@ class Mapping:
 
     @property
     def is_provisional(self) -> bool:
-        return any(field.kind is Kind.UNKNOWN for field in self.fields)
+        """Whether a column whose type decides the SQL has shown no value yet. Values and labels can do without."""
+        keys = [field for part in self.key for field in (part.p, part.a)]
+        typed = [*keys, self.time, self.issued, self.prediction_stamp, self.actual_stamp]
+        return any(field and field.kind is Kind.UNKNOWN for field in typed)
 
     @property
     def actuals_are_unique(self) -> bool:

@@ -53,19 +53,23 @@ def spans_for(settings: SourceSettings, start: float, stop: float) -> Spans:
     return spans
 
 
-def pairs(scope: Scope, *, some_models: bool = False, detail: bool = False) -> Pairs:
-    """The pairs in the span `pairs`; with `some_models`, only of the models in the parameter `models`."""
+def pairs(scope: Scope, *, some_models: bool = False, key_range: bool = False, detail: bool = False) -> Pairs:
+    """The pairs in the span `pairs`.
+
+    With `some_models`, only of the models in the parameter `models`. With `key_range`, all their keys are known to lie
+    from `lowest_key` to `highest_key`.
+    """
     settings, mapping = scope.settings, scope.mapping
     is_unique = mapping.predictions_are_unique and mapping.actuals_are_unique
     time_may_move = mapping.time.side == "a" and settings.time_in_key is None and not mapping.actuals_are_unique
-    joined = _join(scope, some_models, time_may_move)
+    joined = _join(scope, some_models, key_range, time_may_move)
     columns = _values(scope, joined)
     if detail or settings.forecast or not is_unique:
         columns |= joined.keys | {"moment": joined.clock(mapping.time).micros()}
         if settings.forecast:
             columns["position"] = actuals.season_position(settings, joined.clock(mapping.time))
     if is_unique:
-        return _complete(scope, scope.dialect.once(joined.select(columns)).subquery())
+        return _complete(scope, scope.layer(joined.select(columns)))
 
     if mapping.issued:
         columns["issued"] = joined.clock(mapping.issued).micros()
@@ -76,7 +80,7 @@ def pairs(scope: Scope, *, some_models: bool = False, detail: bool = False) -> P
     timed = [name for name in ("moment", "bucket", "position") if name in columns]
     if not time_may_move:
         identity.append(timed.pop(0))
-    listed = scope.dialect.once(joined.select(columns)).subquery()
+    listed = scope.layer(joined.select(columns))
     merged = merge_repeats(scope.dialect, listed, identity, timed, time_may_move=time_may_move)
     if time_may_move:
         start, stop = (scope.bounds.parameter(lambda spans, end=end: spans["pairs"][end] * MICRO) for end in (0, 1))  # type: ignore[misc]
@@ -88,13 +92,16 @@ def part_of(settings: SourceSettings, breakdown: str) -> str:
     return f"part{list(settings.breakdowns).index(breakdown)}"
 
 
-def _join(scope: Scope, some_models: bool, time_may_move: bool) -> Rows:
+def _join(scope: Scope, some_models: bool, key_range: bool, time_may_move: bool) -> Rows:
     mapping, position = scope.mapping, scope.settings.time_in_key
     p_where: list[Sql] = []
     a_where: list[Sql] = []
     if some_models:
         models = bindparam("models", expanding=True, type_=NullType())
         p_where.append(scope.dialect.text(mapping.model[0].sql).in_(models))
+    if key_range:
+        lowest, highest = (bindparam(name, type_=NullType()) for name in ("lowest_key", "highest_key"))
+        a_where.append(mapping.key[0].a.sql.between(lowest, highest))
     if mapping.actuals and position is not None:
         p_where.append(scope.within(mapping.key[position].p, "pairs"))
         a_where.append(scope.within(mapping.key[position].a, "pairs"))
@@ -131,7 +138,7 @@ def _values(scope: Scope, rows: Rows) -> dict[str, Sql]:
     return columns
 
 
-def _complete(scope: Scope, rows: Subquery) -> Pairs:
+def _complete(scope: Scope, rows: FromClause) -> Pairs:
     """Add what a pair takes from other rows, and decide whether it is scored."""
     settings, missing = scope.settings, scope.settings.actuals.missing
     columns: dict[str, Sql] = dict(rows.c.items())
@@ -161,11 +168,11 @@ def _complete(scope: Scope, rows: Subquery) -> Pairs:
         columns["negative_weight"] = only(and_(is_usable, columns["y"].is_not(None), rows.c.weight < ZERO))
         is_usable = and_(is_usable, rows.c.weight >= ZERO)
     columns["y"] = only(is_usable, columns["y"])
-    complete = select(*(sql.label(name) for name, sql in columns.items())).select_from(source).subquery("pairs")
-    return Pairs(complete, tuple(sorted(settings.predictions.quantiles)))
+    complete = select(*(sql.label(name) for name, sql in columns.items())).select_from(source)
+    return Pairs(scope.dialect.once(complete).subquery("pairs"), tuple(sorted(settings.predictions.quantiles)))
 
 
-def _look_back(scope: Scope, rows: Subquery, source: FromClause) -> tuple[FromClause, dict[str, Sql]]:
+def _look_back(scope: Scope, rows: FromClause, source: FromClause) -> tuple[FromClause, dict[str, Sql]]:
     settings, missing = scope.settings, scope.settings.actuals.missing
 
     def same_series(other: Subquery) -> list[Sql]:

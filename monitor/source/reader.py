@@ -5,14 +5,14 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import URL, Select, func
+from sqlalchemy import URL, Connection, Select, func
 
 from monitor.config import SourceSettings
 from monitor.errors import ConfigError
 from monitor.metrics.sums import Chunk
 from monitor.source import totals
 from monitor.source.changes import Watch
-from monitor.source.clock import Bounds
+from monitor.source.clock import Bounds, Spans
 from monitor.source.database import Database, Rows
 from monitor.source.fields import Kind, Side
 from monitor.source.files import Files
@@ -46,6 +46,8 @@ class Source:
         self.files = Files(self.database, settings) if in_files else None
         self._inspected_at: float | None = None
         self._statement = lru_cache(maxsize=32)(self._build_statement)
+        self._key_statement = lru_cache(maxsize=8)(self._build_key_statement)
+        self._has_serial_key = False
 
     def open(self) -> Mapping:
         """Look at the tables if that is due. Call it before each round of reads."""
@@ -75,11 +77,16 @@ class Source:
         if mapping != getattr(self, "mapping", None):
             self.mapping = mapping
             self._statement.cache_clear()
+            self._key_statement.cache_clear()
             self.watch = Watch(database, self.scope(0, time.time() + 3650 * DAY))
         actuals = mapping.relation("a")
         is_indexed = any(part.joins_raw and actuals.leads_index(part.a.column) for part in mapping.key)
         lacks_index = mapping.actuals is not None and actuals.indexes is not None and not is_indexed
         database.hash_joins = lacks_index or settings.time_in_key is not None or settings.forecast is not None
+        first = mapping.key[0]
+        is_number = first.p.kind is first.a.kind is Kind.NUMBER and actuals.leads_index(first.a.column)
+        is_plain = mapping.actuals is not None and mapping.time.side == "p" and not database.hash_joins
+        self._has_serial_key = database.dialect.gains_from_key_range and is_number and is_plain
         self._inspected_at = time.monotonic()
 
     def scope(self, start: float, stop: float) -> Scope:
@@ -102,8 +109,14 @@ class Source:
         settings = self.settings
         named = sorted(models) if models and self.can_select(models) else None
         instants = settings.grid.start(start), settings.grid.start(stop)
-        statement, sums, bounds = self._statement(self._years(*instants), named is not None)
-        rows = self.database.rows(statement, bounds.values(spans_for(settings, *instants)) | {"models": named})
+        years, spans = self._years(*instants), spans_for(settings, *instants)
+
+        def ask(connection: Connection) -> tuple[totals.Aggregates, Rows]:
+            keys = self._dense_keys(connection, years, spans) if self._has_serial_key and not named else {}
+            statement, sums, bounds = self._statement(years, named is not None, bool(keys))
+            return sums, connection.execute(statement, bounds.values(spans) | keys | {"models": named}).all()
+
+        sums, rows = self.database.run(ask)
         if len(rows) > totals.MAX_ROWS:
             if stop - start == 1:
                 totals.decode(settings, sums, rows)  # which names the column, if one is to blame
@@ -120,9 +133,27 @@ class Source:
             return False  # other models' rows bear on these models' sums
         return all(raw_value(model) == model and "␀" not in model and "\\x" not in model for model in models)
 
-    def _build_statement(self, years: Years, some_models: bool) -> tuple[Select[Any], totals.Aggregates, Bounds]:
+    def _build_statement(
+        self, years: Years, some_models: bool, key_range: bool
+    ) -> tuple[Select[Any], totals.Aggregates, Bounds]:
         scope = Scope(self.settings, self.mapping, self.database.dialect, years)
-        return *totals.by_bucket(self.settings, pairs(scope, some_models=some_models)), scope.bounds
+        return *totals.by_bucket(
+            self.settings, pairs(scope, some_models=some_models, key_range=key_range)
+        ), scope.bounds
+
+    def _dense_keys(self, connection: Connection, years: Years, spans: Spans) -> dict[str, Any]:
+        """Where keys rise with time, a span's actuals lie together in their index, and one pass over it finds them."""
+        statement, bounds = self._key_statement(years)
+        lowest, highest, count = connection.execute(statement, bounds.values(spans)).one()
+        if lowest is None or not highest - lowest < 3 * count:
+            return {}
+        self.database.dialect.join_in_bulk(connection)
+        return {"lowest_key": lowest, "highest_key": highest}
+
+    def _build_key_statement(self, years: Years) -> tuple[Select[Any], Bounds]:
+        scope, key = Scope(self.settings, self.mapping, self.database.dialect, years), self.mapping.key[0].p.sql
+        extent = self.mapping.predictions.select("p", func.min(key), func.max(key), func.count())
+        return extent.where(scope.within(self.mapping.time, "pairs")), scope.bounds
 
     def edge(self, start: int, stop: int, *, newest: bool) -> int | None:
         """The newest or the oldest bucket of [start, stop) that holds a row."""

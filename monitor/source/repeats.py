@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import Subquery, and_, func, or_, select
+from sqlalchemy import CTE, Subquery, and_, func, or_, select
 
 from monitor.source.dialects import Dialect
 from monitor.sql import ONE, ZERO, Sql, only
@@ -12,7 +12,7 @@ _MARKS = ("joined", "answered")
 
 
 def merge_repeats(
-    dialect: Dialect, rows: Subquery, identity: Sequence[str], derived: Sequence[str], *, time_may_move: bool = False
+    dialect: Dialect, rows: CTE, identity: Sequence[str], derived: Sequence[str], *, time_may_move: bool = False
 ) -> Subquery:
     """One row for each `identity`, with a column `conflict`. The `derived` columns follow from it or from `moment`.
 

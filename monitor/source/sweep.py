@@ -22,6 +22,13 @@ class Pace:
     seconds_per_bucket: float = 0  # in long reads
     overhead: float | None = None  # the quickest read that found rows; high where no index helps
 
+    def target(self, seconds: float, overheads: int) -> float:
+        """Where each read scans the whole table, short reads would cost as much as long ones."""
+        return max(seconds, overheads * (self.overhead or 0))
+
+    def buckets_in(self, seconds: float) -> int | None:
+        return max(1, int(seconds / self.seconds_per_bucket)) if self.seconds_per_bucket else None
+
     def next_span(self, span: int, chunk: Chunk, seconds: float, target: float) -> int:
         """How many buckets to read next, so that it takes about `target` seconds."""
         if chunk.cells:
@@ -42,12 +49,13 @@ def sweep(
         yield Chunk(start, covered, models, {}, {})
         return
     reading: deque[tuple[int, int, Future[tuple[Chunk | None, float]]]] = deque()
-    unread, span, busy, held = newest + 1, 1, 0.0, 0
+    unread, span, busy, held = newest + 1, pace.buckets_in(pace.target(0.2, 4)) or 1, 0.0, 0
     with ThreadPoolExecutor(CONNECTIONS, "read") as pool:
         while reading or unread > oldest:
             while len(reading) < CONNECTIONS and unread > oldest:
                 # The end is shared out, so that no connection idles through the last long read.
-                low = max(oldest, unread - min(span, max((unread - oldest + 1) // 2, span // 4, 1)))
+                share = max((unread - oldest + 1) // 2, span // 4, pace.buckets_in(pace.target(0.05, 4)) or 1)
+                low = max(oldest, unread - min(span, share))
                 reading.append((low, unread, pool.submit(try_read, source, low, unread, models)))
                 unread = low
             low, high, future = reading.popleft()
@@ -56,7 +64,7 @@ def sweep(
                 unread, span = high, max(1, (high - low) // 8)
                 reading.clear()
                 continue
-            target = min(max(1.5, 8 * (pace.overhead or 0)), source.database.timeout / 4)
+            target = min(pace.target(1.5, 8), source.database.timeout / 4)
             span = pace.next_span(high - low, chunk, seconds, target)
             if not chunk.cells and unread > oldest:
                 before = source.edge(oldest, unread, newest=True)
@@ -66,7 +74,7 @@ def sweep(
             yield replace(chunk, start=start if low == oldest else low, stop=covered)
             covered = low
             progress((newest + 1 - low) / (newest + 1 - oldest))
-    if held > 24 and models is None:
+    if held > 48 and models is None:
         pace.seconds_per_bucket = busy / held
 
 

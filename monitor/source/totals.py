@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sqlalchemy import Select, and_, case, func, select, true, union_all
+from sqlalchemy import Select, case, func, select, true, union_all
 
 from monitor.config import SourceSettings
 from monitor.metrics import Catalog
@@ -47,8 +47,7 @@ def aggregates(catalog: Catalog, pairs: Pairs) -> Aggregates:
         if weight is not None and not term.largest:
             value = weight * value
         if term.when:
-            counts = and_(scored, term.when(pair))
-            value = only(counts, value)
+            value = only(counts := term.when(pair), value)
             sums[f"{term.name}_n"] = tally = func.count(only(counts))
             sums[f"{term.name}_weight"] = tally if weight is None else func.sum(only(counts, weight))
         sums[term.name] = func.max(value) if term.largest else func.sum(value)

@@ -1,11 +1,9 @@
 """Time zones as plain SQL arithmetic, so that every database converts alike and needs no zone tables."""
 
-from collections.abc import Sequence
 from functools import cache
 from zoneinfo import ZoneInfo
 
-from sqlalchemy import case
-
+from monitor.source.dialects import Dialect
 from monitor.sql import Sql, constant
 from monitor.times import DAY, to_datetime, to_instant
 
@@ -20,7 +18,7 @@ def years_of(start: float, stop: float) -> Years:
     return first, last
 
 
-def convert(reading: Sql, source: ZoneInfo, target: ZoneInfo, years: Years) -> Sql:
+def convert(dialect: Dialect, reading: Sql, source: ZoneInfo, target: ZoneInfo, years: Years) -> Sql:
     """A clock's reading in `source`, as seconds since 1970, turned into the reading in `target`.
 
     A reading that occurs twice is taken as the first.
@@ -34,22 +32,16 @@ def convert(reading: Sql, source: ZoneInfo, target: ZoneInfo, years: Years) -> S
     edges = sorted(set(edges))
     instants = [to_instant(to_datetime(edge).replace(tzinfo=None), source) for edge in edges]
     shifts = [instant + _offset(target, instant) - edge for instant, edge in zip(instants, edges, strict=True)]
-    return reading + _step(reading, edges, shifts)
+    changes = [i for i in range(1, len(edges)) if shifts[i] != shifts[i - 1]]
+    if not changes:
+        return reading + constant(shifts[0])
+    return reading + dialect.step(reading, [edges[i] for i in changes], [shifts[i] for i in (0, *changes)])
 
 
 def is_repeated(reading: float, zone: ZoneInfo) -> bool:
     """Whether the clocks of `zone` show this reading twice."""
     moment = to_datetime(reading).replace(tzinfo=zone)
     return moment.utcoffset() != moment.replace(fold=1).utcoffset()
-
-
-def _step(value: Sql, edges: Sequence[float], levels: Sequence[float]) -> Sql:
-    """The level of the last edge at or below `value`, by binary search."""
-    if len(set(levels)) == 1:
-        return constant(levels[0])
-    half = len(edges) // 2
-    lower, upper = _step(value, edges[:half], levels[:half]), _step(value, edges[half:], levels[half:])
-    return case((value < constant(edges[half]), lower), else_=upper)
 
 
 def _offset(zone: ZoneInfo, instant: float) -> float:

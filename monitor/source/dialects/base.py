@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import URL, Connection, Double, Engine, Select, String, cast, func
+from sqlalchemy import URL, Connection, Double, Engine, Select, String, case, cast, func
 
-from monitor.sql import Sql
+from monitor.sql import Sql, constant
 
 NUMBER_PATTERN = r"^ *[-+]?([0-9]{1,99}[.]?[0-9]{0,99}|[.][0-9]{1,99})([eE][-+]?0?[0-9]{1,2})? *$"
 
@@ -14,6 +14,7 @@ NUMBER_PATTERN = r"^ *[-+]?([0-9]{1,99}[.]?[0-9]{0,99}|[.][0-9]{1,99})([eE][-+]?
 class Dialect(ABC):
     quote_mark = '"'
     has_indexes = True
+    gains_from_key_range = False  # whether a join is quicker when told the range of keys that it needs
 
     @abstractmethod
     def engine(self, url: URL, timeout: float) -> Engine:
@@ -35,8 +36,11 @@ class Dialect(ABC):
     def timestamp(self, seconds: Sql) -> Sql:
         """The inverse of `epoch`."""
 
-    def begin(self, connection: Connection, timeout: float, *, hash_joins: bool) -> None:  # noqa: B027
-        """Set up one transaction. `hash_joins` says that no index can serve the join."""
+    def begin(self, connection: Connection, timeout: float) -> None:  # noqa: B027
+        """Set up one transaction."""
+
+    def join_in_bulk(self, connection: Connection) -> None:  # noqa: B027
+        """For this transaction: looking rows up one by one would be slow."""
 
     def interrupt(self, driver_connection: Any) -> None:  # noqa: B027
         """Abort the running statement from another thread, where the driver has no time-out of its own."""
@@ -58,6 +62,12 @@ class Dialect(ABC):
 
     def floor(self, value: Sql) -> Sql:
         return func.floor(value)
+
+    def step(self, value: Sql, edges: Sequence[float], levels: Sequence[float]) -> Sql:
+        """`levels[i]`, where `value` has reached `i` of the ascending edges."""
+        # Newest first, as recent times are the common case. Nested deeper, it would overflow SQLite's parser.
+        passed = [(value >= constant(edge), constant(level)) for edge, level in zip(edges, levels[1:], strict=True)]
+        return case(*reversed(passed), else_=constant(levels[0]))
 
     def newest_first(self, stamp: Sql) -> Sql:
         return stamp.desc().nulls_last()

@@ -14,6 +14,8 @@ _ISO_PATTERN = (
 
 
 class Postgres(Dialect):
+    gains_from_key_range = True  # else it reads all actuals for each chunk, or descends their index for each row
+
     def engine(self, url: URL, timeout: float) -> Engine:
         engine = open_engine(
             url,
@@ -28,14 +30,18 @@ class Postgres(Dialect):
         event.listen(engine, "connect", _prepare)
         return engine
 
-    def begin(self, connection: Connection, timeout: float, *, hash_joins: bool) -> None:
+    def begin(self, connection: Connection, timeout: float) -> None:
         # LOCAL, so that nothing outlasts the transaction on a connection that a pooler shares.
-        # A fresh range looks empty to the planner, which would then join it row by row without an index.
         connection.exec_driver_sql(
+            "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; "
             f"SET LOCAL statement_timeout = {int(timeout * 1000)}; SET LOCAL TIME ZONE 'UTC'; "
             "SET LOCAL DateStyle = ISO; SET LOCAL extra_float_digits = 1; SET LOCAL jit = off; "
-            "SET LOCAL work_mem = '64MB'" + ("; SET LOCAL enable_nestloop = off" if hash_joins else "")
+            "SET LOCAL work_mem = '64MB'"
         )
+
+    def join_in_bulk(self, connection: Connection) -> None:
+        # A fresh range looks empty to the planner, which would then compare every row with every other.
+        connection.exec_driver_sql("SET LOCAL enable_nestloop = off")
 
     def interrupt(self, driver_connection: Any) -> None:
         sever(driver_connection.fileno())

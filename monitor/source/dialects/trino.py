@@ -1,11 +1,12 @@
+from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import URL, Double, Engine, cast, func, try_cast
+from sqlalchemy import URL, Double, Engine, cast, func, literal_column, try_cast
 from sqlalchemy.types import UserDefinedType
 
 from monitor.databases import CONNECT_TIMEOUT, open_engine
 from monitor.source.dialects.base import Dialect
-from monitor.sql import Sql, quoted
+from monitor.sql import ONE, Sql, quoted
 
 
 class _Instant(UserDefinedType[Any]):
@@ -38,6 +39,11 @@ class Trino(Dialect):
     def text_epoch(self, text: Sql, *, fraction: bool) -> Sql:
         spaced = func.regexp_replace(text, quoted("^(.{10})T"), quoted("$1 "))
         return func.to_unixtime(try_cast(spaced, _Instant()))
+
+    def step(self, value: Sql, edges: Sequence[float], levels: Sequence[float]) -> Sql:
+        # A CASE that repeats the value for each edge is more than Trino can compile.
+        at, to = (literal_column(f"CAST(JSON '{list(row)}' AS ARRAY(DOUBLE))") for row in (edges, levels))
+        return func.element_at(to, func.width_bucket(value, at) + ONE)
 
     def timestamp(self, seconds: Sql) -> Sql:
         return func.from_unixtime(func.floor(seconds))
