@@ -51,7 +51,15 @@ class ModelPage:
             if self.name not in buckets.shelf.model_ids:
                 raise store.fault("no longer holds this model")
             log = alert_log.read(buckets.shelf, only_open=False, model=self.name)
-            return {"chart": self._chart(buckets, log), "breakdowns": self._breakdowns(buckets), "log": log[::-1]}
+            older = buckets.series(
+                self.name, self.settings.grid.first, self.status.windows.end - _MOST_BUCKETS, newest=1
+            )
+            return {
+                "chart": self._chart(buckets, log),
+                "cut_at": _MOST_BUCKETS if self.span == "all" and len(older.buckets) else None,
+                "breakdowns": self._breakdowns(buckets),
+                "log": log[::-1],
+            }
 
     def _spell(self, buckets: int) -> str:
         size = self.settings.bucket

@@ -124,6 +124,14 @@ def test_ten_years_make_a_small_page_that_keeps_a_spike_of_one_hour(project, sql
     curve, frame = (page.locator(part).evaluate(BOX) for part in (".chart path", ".chart"))
     assert curve["height"] / frame["height"] * float(labels[-1]) == pytest.approx(11 - 2, abs=0.2)
     assert len(page.content()) < 50_000
+    expect(page.locator("figcaption")).not_to_contain_text("Only the newest")
+
+
+def test_chart_says_when_it_leaves_out_the_oldest_history(project, sqlite):
+    orders = Orders(sqlite)
+    orders.add(["eta"], [12 * 365 * 24])
+    daemon = started(project, **orders.source())
+    assert "Only the newest 100,000 buckets" in http_get(f"{daemon.url}/model?source=s&name=eta&span=all")
 
 
 def test_names_stay_text_and_lead_to_their_own_page(project, sqlite, page):
