@@ -1,5 +1,6 @@
 """The daemon under kills and outages while data arrives. SOAK_KILLS and SOAK_CYCLES set the length."""
 
+import itertools
 import os
 import random
 import statistics
@@ -17,7 +18,7 @@ from tests.orders import wait_for_cycles, wait_for_log
 from tests.servers import http_get
 
 KILLS, CYCLES = int(os.environ.get("SOAK_KILLS", 4)), int(os.environ.get("SOAK_CYCLES", 300))
-BUCKET = 5
+BUCKET, HISTORY, BACKLOG, MODELS = 5, 12 * 3600, 2500, "ab"
 SOURCE = {
     "predictions": {
         "table": "p",
@@ -36,10 +37,15 @@ SOURCE = {
 
 
 class Feed:
-    """Keeps writing predictions, some of them late, and actuals, all late and some revised. Values are whole."""
+    """Keeps writing predictions, some of them late, and actuals, all late and some revised. Values are whole.
+
+    A lost change must stay lost, to be seen. So most buckets are touched once, no stamps are tied, and only old
+    actuals are revised: each of the opposites makes the daemon read rows again.
+    """
 
     def __init__(self, db):
-        self.db, self._random, self._stamp, self._orders = db, random.Random(1), 0, 0
+        self.db, self._random, self._orders = db, random.Random(1), 0
+        self._revised = itertools.cycle(range(BACKLOG - 1100))
         self._stop, self._thread = threading.Event(), threading.Thread(target=self._keep_writing)
         if db.kind == "sqlite":
             db.execute("PRAGMA journal_mode = WAL")
@@ -47,7 +53,7 @@ class Feed:
         db.create("a", "id int, value float, stamp int", primary="id")
         indexes = (("p", "placed"), ("p", "stamp"), ("a", "stamp"))
         db.execute(*(f"CREATE INDEX {table}_{column} ON {table} ({column})" for table, column in indexes))
-        self._write(1500, 600)
+        self._write(BACKLOG, HISTORY)
 
     def __enter__(self):
         self._thread.start()
@@ -59,27 +65,23 @@ class Feed:
         self.db.execute(self._answer(self._orders))
 
     def _keep_writing(self):
-        while not self._stop.wait(0.1):
+        while not self._stop.wait(0.05):
             with suppress(DBAPIError):  # the server is restarting
-                self._write(3, self._random.choice([2, 2, 600]))
+                self._write(1, self._random.choice([2, HISTORY]))
 
     def _answer(self, last):
         unanswered = f"FROM p WHERE id <= {last} AND NOT EXISTS (SELECT 1 FROM a WHERE a.id = p.id)"
-        return f"INSERT INTO a SELECT DISTINCT id, id % 50, {self._stamp} {unanswered}"
+        return f"INSERT INTO a SELECT DISTINCT id, id % 50, 2 * id {unanswered}"
 
     def _write(self, count, lateness):
-        draw, orders = self._random, range(self._orders, self._orders + count)
+        draw, rows = self._random, []
+        for order in range(self._orders, self._orders + count):
+            city, placed = draw.choice("xyz"), time.time() - draw.uniform(0, lateness)
+            rows += [f"({order}, '{model}', '{city}', {placed}, {draw.randrange(50)}, {order})" for model in MODELS]
         self._orders += count
-        self._stamp += draw.randrange(2)  # so that some stamps are tied
-        rows = [
-            f"({order}, '{model}', '{draw.choice('xyz')}', {time.time() - draw.uniform(0, lateness)}, "
-            f"{draw.randrange(50)}, {self._stamp})"
-            for order in orders
-            for model in "abc"
-        ]
-        self._stamp += 1
-        revision = f"UPDATE a SET value = value + 7, stamp = {self._stamp} WHERE id = {draw.randrange(self._orders)}"
-        self.db.execute(f"INSERT INTO p VALUES {', '.join(rows)}", self._answer(self._orders - 20), revision)
+        last = self._orders - 20
+        revision = f"UPDATE a SET value = value + 7, stamp = {2 * last + 1} WHERE id = {next(self._revised)}"
+        self.db.execute(f"INSERT INTO p VALUES {', '.join(rows)}", self._answer(last), revision)
 
     def recompute(self):
         """Pairs and summed absolute error, by model, bucket's end and city."""
@@ -98,7 +100,7 @@ def assert_store_and_gauges_equal_a_recomputation(project, daemon, feed):
     stored = {(r["model"], datetime.fromisoformat(r["end"]).timestamp(), r["value"]): (r["n"], r["sae"]) for r in rows}
     assert stored == expected
     gauges = daemon.gauges()
-    for model in "abc":
+    for model in MODELS:
         totals = [sum(sums[at] for key, sums in expected.items() if key[0] == model) for at in (0, 1)]
         assert [gauges.value(name, model=model, window="1d") for name in ("pairs", "sae")] == totals
     assert "Traceback" not in daemon.log
@@ -112,6 +114,8 @@ def test_soak_kills_at_random_moments_lose_and_double_nothing(project, new_db, k
     with Feed(source) as feed:
         for number in range(KILLS):
             daemon = project.start(wait=number % 4 != 0)  # every fourth is killed while it starts
+            if number % 2:  # or else a busy machine would never get past the first read
+                wait_for_cycles(daemon, 1)
             time.sleep(moments.uniform(0, 0.6 if number % 4 else 2))
             assert daemon.process.poll() is None, daemon.log
             daemon.kill()
