@@ -1,7 +1,7 @@
 """Every error that a user can cause or cure. Anything else is a bug and keeps its traceback."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
+from difflib import SequenceMatcher, get_close_matches
 
 
 class MonitorError(Exception):
@@ -40,7 +40,11 @@ def did_you_mean(wrong: str, names: Iterable[str]) -> str:
     """A sentence with the nearest right names, or with the choices when none is near."""
     by_folded = {name.casefold(): name for name in names}
     if near := get_close_matches(wrong.casefold(), by_folded, n=3):
-        return "Did you mean " + " or ".join(f'"{by_folded[name]}"' for name in near) + "?"
+        # Counting shared letters too puts "mae" before "mse" for "mea".
+        matchers = {name: SequenceMatcher(None, wrong.casefold(), name) for name in near}
+        scores = {name: matcher.ratio() + matcher.quick_ratio() for name, matcher in matchers.items()}
+        best = [name for name in sorted(near, key=lambda name: -scores[name]) if scores[name] > max(scores.values()) - 0.15]
+        return "Did you mean " + " or ".join(f'"{by_folded[name]}"' for name in best) + "?"
     choices = sorted(by_folded.values())
     if not choices:
         return "There are none."

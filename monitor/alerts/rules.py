@@ -12,8 +12,7 @@ from monitor.metrics.definition import Metric
 from monitor.metrics.sums import Floats, Sums
 from monitor.times import DAY, parse_instant
 
-# Standard errors by which a rise must pass its share. A window is tested again at every bucket, so 2 is too few.
-NOISE_MARGIN = 2.5
+NOISE_MARGIN = 2.3  # standard errors by which a rise must pass its share
 _COUNTS = ("n", "matched")  # rules on these are there to tell of too few pairs, so they count predictions
 
 
@@ -69,6 +68,8 @@ def check_rule(run: Evaluation, rule: Rule, history: History, moments: Moments) 
         born = starts[count:] if isinstance(rule.baseline, Period) else history.series.buckets[0]
         lengths = stops[count:] - np.maximum(starts[count:], born)
         baselines += _baselines(metric, settings.catalog.sums(sums[count:]), size / np.fmax(lengths, 1), rule.min_pairs)
+        # Less than a window's worth is too shaky to be frozen as the standard.
+        baselines[np.broadcast_to(lengths < np.minimum(size, stops[count:] - starts[count:]), count)] = np.nan
 
     for i, value in enumerate(values):
         subject = Subject(run.model, rule.name, rule.severity, metric.key, window, rule.by or "", value)
@@ -101,9 +102,10 @@ def _follow(run: Evaluation, rule: Rule, metric: Metric, subject: Subject, times
             threshold = limit.value
         elif rule.rises:
             threshold = baseline[0] * (1 + rule.rises.value)
-            if not alert or alert.state == "pending":  # once it fires, the margin must not make it flap
-                variance = baseline[1] + max(baseline[2], at.noise[i]) / at.effective[i]
-                threshold *= math.exp(NOISE_MARGIN * math.sqrt(min(variance, 100)))
+            variance = baseline[1]
+            if not alert or alert.state == "pending":  # once it fires, the window's own noise must not make it flap
+                variance += max(baseline[2], at.noise[i]) / at.effective[i]
+            threshold *= math.exp(NOISE_MARGIN * math.sqrt(min(variance, 100)))
         if value != value or threshold != threshold:
             continue  # too little data says nothing, either way
         if value < threshold if rule.below else value > threshold:
