@@ -9,6 +9,7 @@ from monitor.setup.choices import Choices
 from monitor.setup.join import FEW, Joiner
 from monitor.setup.pace import Pace, find_pace
 from monitor.setup.sample import Sample
+from monitor.source.csv.roles import ROW
 from monitor.source.names import MAX_VALUES
 from monitor.times import Duration
 
@@ -47,6 +48,8 @@ def draft_source(p: Sample, a: Sample | None, prediction: str, choices: Choices)
         key = [own for own, _ in links]
         actual_key = [other for _, other in links]
         actuals = {"key": actual_key, "time": None if own_time else time, **actuals, "arrived": joiner.arrived(links)}
+        if own_time in key and not issued:
+            timing.refuse_origin_as_time(p, time, choices)
         _note_repeats(a, actual_key, actuals["arrived"], choices)
         if rivals := identity.rival_predictions(p, [*key, *known], {*taken, *key}, choices):
             models, reasons["predictions.model"] = [*models, *rivals], "tells apart the predictions of one actual"
@@ -55,9 +58,11 @@ def draft_source(p: Sample, a: Sample | None, prediction: str, choices: Choices)
             reasons["predictions.model"] = "no column names a model, so each of these series is watched as one"
         key = identity.key_of_one_table(p, time, [*known, *models], taken, choices)
     taken |= set(models)
-    arrived = timing.find_arrived(p, [own_time] if own_time else [], prediction, is_filled_in_later=not a)
+    # An issue time on a schedule names a run, which may have been written at any time.
+    events = list(filter(None, [own_time, issued if issued and timing.is_regular(p, issued) else None]))
+    arrived = timing.find_arrived(p, events, prediction, is_filled_in_later=not a)
     pace = find_pace(timed, time, models if timed is p else [])
-    if identity.ROW_BY_ROW in key:
+    if key == [ROW]:
         reasons["predictions.key"] = "no columns identify a row, so each row counts as a pair of its own"
     else:
         apart = [*key, *models, *filter(None, [version, own_time])]
@@ -103,6 +108,8 @@ def _settle_repeats(p: Sample, apart: list[str], arrived: str | None, choices: C
 
 
 def _note_repeats(table: Sample, key: list[str], arrived: str | None, choices: Choices) -> None:
+    if copies := int(table.copies.sum()):
+        choices.notes.append(f"{copies:,} rows seen in {table.name} are exact copies of others, and count once.")
     if count := table.repeats(*key):
         fate = (
             f"the last by {arrived} counts" if arrived else "where their values differ, they are left out and counted"

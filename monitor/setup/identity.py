@@ -8,11 +8,10 @@ from monitor.setup.choices import Choices
 from monitor.setup.join import FEW
 from monitor.setup.sample import Sample
 from monitor.setup.values import is_measure
+from monitor.source.csv.roles import ROW
 from monitor.source.fields import Kind
 
-ROW_BY_ROW = ""  # as a key: each row is a pair of its own
 _MAX_SERIES_AS_MODELS, _MAX_SEGMENT_VALUES, _MAX_SEGMENTS = 100, 100, 4
-_HORIZONS = frozenset({"horizon", "lead", "step"})
 
 
 def find_models(p: Sample, choices: Choices) -> list[str]:
@@ -67,20 +66,26 @@ def key_of_one_table(p: Sample, time: str, known: Sequence[str], taken: Collecti
         if unique := [column for column in candidates if column not in p.numbers and not p.repeats(column)]:
             return unique[:1]
         stamp = timing.find_arrived(p, [time], time, is_filled_in_later=False)
-        if not named and not stamp and not find_level(p, known):
-            return [ROW_BY_ROW]
         refuse_levels_in_rows(p, known)
+        if not named and not stamp and not _has_revisions(p, [*known, *dimensions(p, taken)], taken):
+            return [ROW]
     question = f"Some rows of {p.name} may be revisions of others. Which columns identify the thing predicted?"
     candidates = [column for column in p.columns if column in (*p.labels, time) and column not in set(taken) - {time}]
-    answer = choices.ask("key", question, candidates, several=True)
-    return [choices.spelled("key", name, p.columns) for name in answer.split(",")]
+    answer = choices.ask("key", f"{question} ({ROW}: each row counts.)", [*candidates, ROW], several=True)
+    return [ROW] if answer == ROW else [choices.spelled("key", name, p.columns) for name in answer.split(",")]
+
+
+def _has_revisions(p: Sample, known: Sequence[str], taken: Collection[str]) -> bool:
+    """Rows about one thing keep its prediction or its actual. Rows about different things keep neither."""
+    values = [column for column in taken if column in p.numbers and column not in known]
+    return any(p.repeats(*known, value) > 0.8 * p.repeats(*known) for value in values)
 
 
 def series_as_model(p: Sample, time: str, taken: Collection[str], issued: str | None) -> list[str]:
     """Without a model column, a few series that are forecast side by side are best watched one by one."""
     known = [time, *filter(None, [issued])]
     if timing.is_regular(p, time) and (series := completing(p, known, dimensions(p, taken))) and len(series) == 1:
-        is_name = not words.says(series[0], _HORIZONS | words.PLAIN_TIME)
+        is_name = not words.says(series[0], words.HORIZON | words.PLAIN_TIME)
         return series if is_name and p.distinct(*series) <= _MAX_SERIES_AS_MODELS else []
     return []
 
@@ -90,29 +95,38 @@ def rival_predictions(p: Sample, known: Sequence[str], taken: Collection[str], c
     if "model" in choices.given or p.repeats(*known) <= FEW * len(p.rows):
         return []
     refuse_levels_in_rows(p, known)
-    found = completing(p, known, dimensions(p, taken))
+    found = completing(p, known, [column for column in dimensions(p, taken) if _lasts(p, column)])
     return found if found and p.distinct(*found) <= _MAX_SERIES_AS_MODELS else []
 
 
-def find_level(p: Sample, known: Sequence[str]) -> str | None:
+def _find_level(p: Sample, known: Sequence[str]) -> str | None:
     named = [c for c in p.columns if words.says(c, frozenset({"quantile", "percentile"})) or c == "output_type_id"]
     return next((c for c in named if p.distinct(c) < 100 and p.repeats(*known, c) < p.repeats(*known)), None)
 
 
 def refuse_levels_in_rows(p: Sample, known: Sequence[str]) -> None:
-    if level := find_level(p, known):
+    if level := _find_level(p, known):
         raise UsageError(
             f"{p.name} has a row for each quantile, in {level}, and the monitor needs one row for each prediction. "
             "Make a view with a column for each quantile, and name it with --predictions-table"
         )
 
 
+def _lasts(table: Sample, column: str) -> bool:
+    """Whether its values stay in use. Those of a `run_id` come and go, and pile up without end."""
+    if not table.times or table.distinct(column) < 8:
+        return True
+    times = table.rows[timing.likely_times(table)[0]]
+    by_value = times.groupby(table.keys([column])[0])
+    return bool((by_value.max() - by_value.min()).median() >= (times.max() - times.min()) / 3)
+
+
 def find_segments(table: Sample, taken: Collection[str]) -> list[str]:
     def serves(column: str) -> bool:
         count = table.distinct(column)
         is_state = words.says(column, frozenset({"status", "state", "note", "comment"})) and count < 5
-        is_calendar = words.says(column, words.PLAIN_TIME)
+        is_calendar = words.says(column, words.PLAIN_TIME | words.HORIZON | words.VERSION)
         return 1 < count <= min(_MAX_SEGMENT_VALUES, len(table.rows) / 3) and not is_state and not is_calendar
 
-    found = [column for column in dimensions(table, taken) if serves(column) and column not in ("version", "horizon")]
+    found = [column for column in dimensions(table, taken) if serves(column) and _lasts(table, column)]
     return sorted(found, key=table.distinct)[:_MAX_SEGMENTS]

@@ -11,9 +11,9 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from sqlalchemy import URL
 
-from monitor.config import Table, validate
+from monitor.config import SourceSettings, Table, validate
 from monitor.errors import ConfigError, NoDataError, UsageError, did_you_mean
-from monitor.setup import identity, values, words
+from monitor.setup import values, words
 from monitor.setup.catalog import list_columns
 from monitor.setup.choices import Choices
 from monitor.setup.document import entries, write_document
@@ -23,10 +23,11 @@ from monitor.setup.recent import Recent, look_at_recent
 from monitor.setup.sample import Sample, take_sample
 from monitor.source.csv.cells import Ambiguous
 from monitor.source.csv.roles import ROW, Usage
-from monitor.source.database import Database
+from monitor.source.database import Database, TimedOut
 from monitor.source.files import FileSet
 from monitor.source.reader import Source
 from monitor.source.relation import Relation, find_relation
+from monitor.times import DAY
 
 _TIMEOUT = 60
 _ROW_NUMBERS = {"sqlite": "p.rowid", "duckdb": "p.rowid", "postgresql": "p.tableoid || '/' || p.ctid"}
@@ -68,16 +69,40 @@ def _attempt(origin: Origin, path: Path, choices: Choices, now: float) -> Outcom
     store = _free_store(path)
     real_url = {"url": origin.url.render_as_string(hide_password=False)} if origin.url else {}
     settings = validate({"store": store, "sources": [source | real_url]}, path).sources[0]
-    with closing(Source(settings)) as trial:
-        trial.open()
-        recent = look_at_recent(trial, now, seconds=2)
+    document = write_document(source, draft, origin, store)
     try:
-        with path.open("x", encoding="utf-8") as file:
-            file.write(write_document(source, draft, origin, store))
-    except OSError as error:
-        raise _exists(path) if path.exists() else ConfigError(f"{path}: {error.strerror}") from None
+        recent = _try(settings, choices, now)
+    except Ambiguous:
+        raise
+    except ConfigError as error:  # such as a column that needs an expression
+        _write(path, document)
+        raise ConfigError(f"{error}\n{path} was written, and needs that edit before it runs") from None
+    _write(path, document)
     guesses = [entry for entry in entries(source, draft) if entry[0] != "url"]
     return Outcome(guesses, choices.notes, recent, origin.export)
+
+
+def _try(settings: SourceSettings, choices: Choices, now: float) -> Recent | None:
+    with closing(Source(settings)) as trial:
+        trial.open()
+        try:
+            recent = look_at_recent(trial, now, seconds=2)
+        except TimedOut:
+            choices.notes.append("Counting the pairs timed out. `check` names the indexes that are missing.")
+            return None
+    if recent and 0 <= recent.start < 7 * DAY and "time" not in choices.given:
+        key = "predictions" if settings.predictions.time else "actuals"
+        raise ConfigError(f"{settings.place}.{key}.time: seems to count days. Convert it with {{sql: …}}")
+    return recent
+
+
+def _write(path: Path, document: str) -> None:
+    is_new = not path.exists()
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(document)
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") if is_new else _exists(path) from None
 
 
 def _choose_tables(database: Database, origin: Origin, choices: Choices) -> tuple[Sample, Sample | None, str]:
@@ -100,7 +125,9 @@ def _choose_tables(database: Database, origin: Origin, choices: Choices) -> tupl
     beside = values.actuals_beside(p, [prediction, *quantiles.values()])
     likely = values.likely_actual_tables(tables, p, prediction)
     is_named_actuals = bool(likely) and words.says(likely[0], words.ACTUAL)
-    is_beside = any(p.filled(column) and values.actual_score(column) > is_named_actuals for column in beside)
+    if any(values.actual_score(column) for table in likely for column in tables[table]):
+        beside = [column for column in beside if p.filled(column)]
+    is_beside = any(values.actual_score(column) > is_named_actuals for column in beside)
     is_stated = "actual" in choices.given and p.relation.find(choices.given["actual"]) not in (None, prediction)
     if len(tables) == 1 or (not origin.files and (is_beside or is_stated)):
         likely = [p.name]
@@ -159,7 +186,7 @@ def _source(
 
     p, a = samples
     predictions = section(p, draft.predictions)
-    if draft.predictions["key"] == [identity.ROW_BY_ROW]:
+    if draft.predictions["key"] == [ROW]:
         predictions["key"] = _row_number(origin, p)
     source = {
         "name": _source_name(origin, p),

@@ -33,6 +33,10 @@ class Joiner:
             return self._ask(f"{tried}On which columns do {self.p.name} and {self.a.name} join?")
         if doubt := self._doubt(key):
             return self._ask(f"{doubt} On which columns do {self.p.name} and {self.a.name} join?")
+        if self._found(key) >= 100 and self._agreement(key) < 0.05:
+            self.choices.notes.append(
+                f"Joined on {spell(key)}, predictions and actuals look unrelated. Is that the key?"
+            )
         return key
 
     def arrived(self, key: Sequence[Link]) -> str | None:
@@ -74,7 +78,7 @@ class Joiner:
         bare = [link for link in named if any(map(_is_bare, link)) and self._may_match([link])]
         references = [link for link in bare if self._refers(link)]
         rows = [link for link in shared if is_identifier(link[0]) and self._names_rows(link, shared)]
-        proven = [link for link in bare if self._agreement([link]) > max(0.3, self._rival_agreement(shared) + 0.05)]
+        proven = [link for link in bare if self._beats(link, self._with_time(shared), is_only=len(bare) == 1)]
         if singles := [link for link in references if self._is_nearly_unique(link[1])] + rows or proven:
             return [max(singles, key=lambda link: self._agreement([link]))]
         shared += references
@@ -86,9 +90,14 @@ class Joiner:
                 shared = rest
         return shared
 
-    def _rival_agreement(self, shared: list[Link]) -> float:
-        key = self._with_time(shared)
-        return self._agreement(key) - 0.1 * (self._repeats(key) > FEW) if key else 0
+    def _beats(self, link: Link, rival: list[Link], *, is_only: bool) -> bool:
+        """Whether an `id` is a better key than all else that the tables share."""
+        if not rival:
+            return is_only or self._agreement([link]) > 0.3
+        if self._repeats(rival) <= FEW:
+            return self._agreement([link]) > max(0.3, self._agreement(rival) + 0.05)
+        is_consistent = self._found([link, *rival]) > 0.95 * self._found([link])
+        return is_consistent or self._agreement([link]) > max(0.3, self._agreement(rival) - 0.05)
 
     def _links_by_values(self, named: Sequence[Link]) -> list[Link]:
         """Text columns such as `sku` and `item`, which have only their values in common."""
@@ -125,7 +134,11 @@ class Joiner:
         if links and self._repeats(links) <= FEW:
             # One actual for each `store` may only mean that one day's actuals have come so far.
             is_series = self.p.distinct(*(own for own, _ in key)) > 1.5 * self.p.distinct(*(own for own, _ in links))
-            return key if is_series and self._found(key) > self._found(links) / 2 else links
+            return (
+                key
+                if is_series and timing.is_regular(self.p, self.time) and self._found(key) > self._found(links) / 2
+                else links
+            )
         is_scheduled = timing.is_regular(self.p, self.time) and timing.is_regular(self.a, key[-1][1])
         if links and not is_scheduled and self._found(key) <= self._found(links) / 2:
             return links
@@ -143,8 +156,11 @@ class Joiner:
         stamp = self.arrived(key)
         if not stamp or self.a.repeats(*columns, stamp) > FEW * len(self.a.rows):
             return f"{doubt}, and nothing says which counts."
-        if not words.says(stamp, words.REVISION_TIME) and share > 0.5:
+        if not words.says(stamp, words.REVISION_TIME) and share > 0.3:
             return f"{doubt}, too many to take for corrections."
+        ours = [own for own, _ in key]
+        if self.time and self.p.distinct(*ours, self.time) > (1 + share / 2) * self.p.distinct(*ours):
+            return f"{doubt}, which is also predicted at several times, perhaps once for each."
         return None
 
     def _repeats(self, key: Sequence[Link]) -> float:

@@ -115,6 +115,8 @@ def take_sample(database: Database, name: str, relation: Relation, zone: ZoneInf
     times = [column for column in columns if _is_time(column, fields[column], frame[column], time)]
     for column in times:
         frame[column] = _seconds(fields[column], frame[column], zone)
+    if times and (is_timeless := frame[times].isna().all(axis=1)).sum() <= min(2, len(frame) / 3):
+        frame = frame[~is_timeless]  # a row of units or of totals
     return Sample(name, relation, frame, {column: own.kind for column, own in fields.items()}, times, is_whole)
 
 

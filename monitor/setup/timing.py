@@ -45,6 +45,17 @@ def find_time(table: Sample, choices: Choices) -> str:
     return choices.one("time", question, likely_times(table), table.times)
 
 
+def refuse_origin_as_time(p: Sample, time: str, choices: Choices) -> None:
+    """With `forecast_date` and `horizon`, the day that is forecast may stand in no column."""
+    horizons = [column for column in p.labels if says(column, words.HORIZON) and p.distinct(column) > 1]
+    if horizons and says(time, words.ISSUE_TIME | {"asof"}) and not says(time, words.TARGET_TIME):
+        question = (
+            f"If {time} is when a forecast was made, make a view that adds {horizons[0]} to it. "
+            "Or is it the time that is forecast?"
+        )
+        choices.spelled("time", choices.ask("time", question, [time]), [time])
+
+
 def find_issued(p: Sample, time: str) -> str | None:
     """Only a forecast for a scheduled time has a horizon."""
     if not is_regular(p, time):

@@ -43,7 +43,7 @@ def likely_actual_tables(tables: Mapping[str, Sequence[str]], p: Sample, predict
     def score(table: str) -> float:
         columns = tables[table]
         by_name = 2 * says(table, words.ACTUAL | {"label"})
-        shares_subject = any(is_measure(column) and stem(column) & stem(prediction) for column in columns)
+        shares_subject = max(_likeness(column, prediction) * is_measure(column) for column in columns)
         shares_column = any(column.casefold() == own.casefold() != "id" for column in columns for own in p.columns)
         is_referred_to = any(stem(own) and stem(own) <= words.words(table) for own in p.columns)
         is_linked = shares_column or is_referred_to
@@ -80,11 +80,20 @@ def find_actual(a: Sample, prediction: str, taken: Sequence[str], choices: Choic
     measures = [column for column in numbers if is_measure(column) and not says(column, words.PREDICTED)]
 
     def score(column: str) -> float:
-        shares_subject = bool(stem(column) & stem(prediction))
-        return actual_score(column) + 1.5 * shares_subject + 0.5 * says_only(column, words.PLAIN_VALUE)
+        return actual_score(column) + 1.5 * _likeness(column, prediction) + 0.4 * says_only(column, words.PLAIN_VALUE)
 
-    likely = best(measures, score) or measures
+    # Beside the prediction, any other number could as well be one of the model's inputs.
+    likely = best(measures, score) or [column for column in measures if not taken or _tracks(a, column, prediction)]
     return choices.one("actual", f"Which column of {a.name} holds the actual?", likely, numbers)
+
+
+def _likeness(column: str, prediction: str) -> float:
+    return len(stem(column) & stem(prediction)) / max(1, len(stem(prediction)))
+
+
+def _tracks(table: Sample, column: str, prediction: str) -> bool:
+    actual, predicted = table.values(column), table.values(prediction)
+    return bool((actual - predicted).abs().median() < actual.abs().median() / 3)
 
 
 def _numbers(table: Sample) -> list[str]:

@@ -20,8 +20,9 @@ NO_VALUE = _set(
     "error err residual diff delta lower upper lo hi low high std stddev sd variance version horizon lead lag flag is "
     "mae mape rmse confidence latency quantile"
 )
-IDENTIFIER = _set("id uuid guid key code no number sku ref")
+IDENTIFIER = _set("id uuid guid key code no number nbr sku ref")
 SERIES = _set("store shop item product dept department region zone site location station meter node sery")
+HORIZON = _set("horizon lead step")
 
 TARGET_TIME = _set("target valid for delivery period ds end")
 PLAIN_TIME = _set("time date ts timestamp datetime dt day hour week month at on utc epoch ms event start")

@@ -196,6 +196,51 @@ def test_actuals_finer_than_the_predictions_are_not_taken_for_revisions(project,
     assert "--key" in message
 
 
+@pytest.mark.parametrize(
+    ("tables", "option"),
+    [
+        # The day that is forecast stands in no column.
+        (
+            {
+                "forecast_date,horizon,forecast": [(hour(24 * i), h, size(i + h)) for i in HOURS for h in (1, 2)],
+                "date,sales": [(hour(24 * i), size(i)) for i in HOURS],
+            },
+            "--time",
+        ),
+        # A customer is no order.
+        (
+            {
+                "customer_id,created_at,prediction": [(i % 45, moment(i), size(i)) for i in HOURS],
+                "customer_id,updated_at,actual": [(i % 45, moment(i + 2), size(i)) for i in HOURS],
+            },
+            "--key",
+        ),
+        # Some actuals were revised, and nothing says which came last.
+        ({"time,forecast,actual": [(hour(i % 50), size(i % 50), size(i)) for i in HOURS]}, "--key"),
+        # The only other number is an input.
+        ({"time,prediction,distance": [(hour(i), size(i), 0.5 + i) for i in HOURS]}, "--actual"),
+    ],
+)
+def test_mapping_that_could_give_wrong_figures_is_not_guessed(project, tables, option):
+    files = [csv(project, f"{at}.csv", header, rows) for at, (header, rows) in enumerate(tables.items())]
+    assert f"Say so with {option}." in refusal(project, *files)
+
+
+def test_key_that_is_given_is_taken(project):
+    p = csv(project, "p.csv", "a,b,time,prediction", [(i, 59 - i, moment(i), size(i) + 1) for i in HOURS])
+    a = csv(project, "a.csv", "c,actual", [(59 - i, size(i)) for i in HOURS])
+    assert "--key" in refusal(project, p, a)
+    init(project, p, a, "--key", "b=c")
+    assert figures(project, "n", "mae") == {"p": (60, 1)}
+
+
+@pytest.mark.parametrize("first_day", [20240101, 45293])
+def test_time_that_needs_an_expression_is_written_and_named(project, sqlite, first_day):
+    sqlite.create("t", "date int, forecast float, actual float", [(first_day + i, 2.5, 1.5) for i in range(9)])
+    result = project.call("init", sqlite.url)
+    assert (result.status, "sql" in result.err, project.config.exists()) == (2, True, True)
+
+
 def test_a_row_for_each_quantile_is_refused(project):
     rows = [(hour(i), level, size(i) * level) for i in HOURS for level in (0.1, 0.5, 0.9)]
     p = csv(project, "forecasts.csv", "time,quantile,value", rows)

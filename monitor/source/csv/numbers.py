@@ -61,6 +61,8 @@ def number_sql(cells: Cells, mark: str) -> str:
     direct = f"TRY_CAST({cells.sql} AS DOUBLE)"
     if mark == ",":
         direct = f"CASE WHEN NOT contains({cells.sql}, '.') THEN TRY_CAST(replace({cells.sql}, ',', '.') AS DOUBLE) END"
+    if cells.first(f"CASE WHEN {direct} IS NULL THEN NOT {cells.is_null} END") is None:
+        return direct  # many times quicker
     return f"coalesce({direct}, {spelled}, CASE WHEN NOT {cells.is_null} THEN 'NaN'::DOUBLE END)"
 
 
