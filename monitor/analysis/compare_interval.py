@@ -6,7 +6,8 @@ from monitor.metrics import Catalog
 from monitor.metrics.definition import Metric
 from monitor.metrics.sums import Floats
 
-_MOST_WAVES = 40
+_MOST_WAVES = 20
+_UNDERSTATEMENT = 1.25  # a sample shows less correlation than it has, most of all when it looks like a difference
 
 
 def influences(catalog: Catalog, metric: Metric, groups: Floats) -> Floats:
@@ -32,7 +33,7 @@ def correlated_margin(influence: Floats, confidence: float) -> float:
     if not scale or not (centred := (influence - influence.mean()) / scale).any():
         return 0.0
     memory = _memory(centred)
-    waves = int(np.clip(count / (2 * memory), min(2, count - 1), _MOST_WAVES))
+    waves = int(np.clip(count / (4 * memory), min(2, count - 1), _MOST_WAVES))
     frequencies = np.pi * np.arange(1, waves + 1) / count
     power = 2 * (np.cos(np.outer(frequencies, np.arange(count) + 0.5)) @ centred) ** 2
     # Even slow waves have lost some power; this is the loss where memory fades geometrically.
@@ -46,7 +47,7 @@ def _memory(centred: Floats) -> float:
     count = len(centred)
     correlations = np.correlate(centred, centred, "full")[count:] / (centred @ centred)
     lasting = correlations[np.logical_and.accumulate(correlations > 0)]
-    return float(1 + 2 * lasting.sum())
+    return float(1 + 2 * _UNDERSTATEMENT * lasting.sum())
 
 
 def student_quantile(confidence: float, freedom: int) -> float:

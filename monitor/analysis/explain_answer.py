@@ -49,7 +49,7 @@ class Case:
             for row, _ in shares.standing_out(1):
                 label = Label(shares.breakdown, shares.values[row])
                 alone = Change.between(self._series_of(label), self.change.baseline, self.change.recent)
-                if not alone or alone.score <= shares.clear + 1 or alone.size <= 0.25 * mae(alone.before):
+                if not alone or alone.score <= shares.clear or alone.size <= 0.25 * mae(alone.before):
                     continue
                 own_outliers = [outlier for outlier in self.outliers if outlier.parts[label.breakdown] == label.value]
                 if causes(alone, [], own_outliers)[0].kind != "outliers":
