@@ -1,5 +1,6 @@
 """The store's database: connections, errors and the schema's version."""
 
+import logging
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,6 +22,8 @@ _BUSY_SECONDS = 20
 
 class Store:
     def __init__(self, url: URL) -> None:
+        # When a server goes away in mid-write, the pool logs a traceback of the error that we report anyway.
+        logging.getLogger("sqlalchemy.pool").setLevel(logging.CRITICAL)
         self.url = url
         self.is_sqlite = url.get_backend_name() == "sqlite"
         self.title = str(url.database) if self.is_sqlite else f"{url.host or ''}/{url.database or ''}"
