@@ -1,6 +1,5 @@
 """The daemon under kills and outages while data arrives. SOAK_KILLS and SOAK_CYCLES set the length."""
 
-import itertools
 import os
 import random
 import statistics
@@ -45,7 +44,6 @@ class Feed:
 
     def __init__(self, db):
         self.db, self._random, self._orders = db, random.Random(1), 0
-        self._revised = itertools.cycle(range(BACKLOG - 1100))
         self._stop, self._thread = threading.Event(), threading.Thread(target=self._keep_writing)
         if db.kind == "sqlite":
             db.execute("PRAGMA journal_mode = WAL")
@@ -79,8 +77,8 @@ class Feed:
             city, placed = draw.choice("xyz"), time.time() - draw.uniform(0, lateness)
             rows += [f"({order}, '{model}', '{city}', {placed}, {draw.randrange(50)}, {order})" for model in MODELS]
         self._orders += count
-        last = self._orders - 20
-        revision = f"UPDATE a SET value = value + 7, stamp = {2 * last + 1} WHERE id = {next(self._revised)}"
+        last, (revised, wait) = self._orders - 20, divmod(self._orders - BACKLOG, 5)
+        revision = f"UPDATE a SET value = value + 7, stamp = {2 * last + 1} WHERE id = {-1 if wait else revised}"
         self.db.execute(f"INSERT INTO p VALUES {', '.join(rows)}", self._answer(last), revision)
 
     def recompute(self):
