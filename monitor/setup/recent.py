@@ -52,7 +52,7 @@ def look_at_recent(source: Source, now: float, seconds: float) -> Recent | None:
         scope = source.scope(*span)
         found = pairs(scope)
         counts = [func.count(found.rows.c[name]) for name in ("answered", "y", "conflict") if name in found.rows.c]
-        statement: Select[Any] = select(*[func.count(), *counts])
+        statement = select(func.count()).add_columns(*counts)
         total, answered, scored, *conflicts = source.run(statement, scope, *span)[0]
         recent = Recent(source, *span, first == oldest, total, answered, scored, sum(conflicts))
         # The newest predictions may all still wait for their actuals, so it is pairs that must be enough.
