@@ -135,7 +135,7 @@ class Monitor:
 
     def _look(self, board: Board, now: float) -> None:
         state = board.shelf.state
-        if state.unread_before is None or state.remapped:  # half a first read would give wrong windows
+        if state.unread_before is None or state.last_success:  # half a first read would give wrong windows
             board.refresh(now, decide=False)
 
     def _snapshot_of(self, board: Board) -> Snapshot:

@@ -39,27 +39,24 @@ class Intake:
         self._has_read_all, self._just_read = False, []
         source.open()
         self._drop_expired(now)
-        if state.mapping != self.settings.mapping_signature:
+        # Any row of a file may change, whatever its stamp, so files are read whole whenever one of them has changed.
+        digest = source.files.digest if source.files else ""
+        is_remapped = state.mapping != self.settings.mapping_signature
+        if is_remapped or digest != state.files:
             self._refuse_emptied(())
-            state.cursors, state.files = source.watch.note(now), source.files.digest if source.files else ""
-            state.remapped, state.unread_before = bool(self.shelf.model_ids), self.grid.last
-            state.mapping = self.settings.mapping_signature
+            state.cursors = {} if digest else source.watch.note(now)
+            state.remapped |= is_remapped and bool(self.shelf.model_ids)
+            state.mapping, state.files, state.unread_before = self.settings.mapping_signature, digest, self.grid.last
         if state.unread_before is not None:
             self._refuse_emptied(())
             self._read_all(now, state.unread_before)
-            if self._has_read_all:
-                return
-
+        if digest or self._has_read_all:
+            return
         changes = source.watch.changes(state.cursors, now)
         self._refuse_emptied(changes.sides_with_rows)
-        if source.files:  # a rewritten file can change any row, whatever its stamp
-            is_same = source.files.digest == state.files
-            self._just_read = [] if is_same else [Stretch(self.grid.first, self.grid.last)]
-        else:
-            self._just_read = [*changes.stretches, *([] if changes.is_complete else recent())]
+        self._just_read = [*changes.stretches, *([] if changes.is_complete else recent())]
         self._reread(self._just_read, now)
-        state.cursors, state.files = changes.cursors, source.files.digest if source.files else ""
-        self._has_read_all = Stretch(self.grid.first, self.grid.last) in self._just_read
+        state.cursors = changes.cursors
 
     def audit(self, now: float, *, whole_round: bool) -> None:
         """Re-check old buckets, oldest first, for the time that the settings allow."""

@@ -22,9 +22,9 @@ def restate(
     nothing = Cell(np.zeros(len(layout.names)))
     cells = [read.get(key, nothing) for key in stored]
     before, after = np.array([old.total for old in stored.values()]), np.array([cell.total for cell in cells])
-    predictions, joined = layout.index["predictions"], layout.index["joined"]
-    joined_share = np.where(after[:, joined] < before[:, joined], after[:, joined] / np.fmax(before[:, joined], 1), 1)
-    remaining = np.minimum(after[:, predictions], before[:, predictions] * joined_share)
+    predictions, counts = layout.index["predictions"], [layout.index[name] for name in layout.row_counts]
+    shares = np.where(after[:, counts] < before[:, counts], after[:, counts] / np.fmax(before[:, counts], 1), 1)
+    remaining = np.minimum(after[:, predictions], before[:, predictions] * shares.min(axis=1))
     shrank = remaining < before[:, predictions]
     reached = layout.index.get("reached_back")
     lost_sight = after[:, reached] < before[:, reached] if reached else np.zeros(len(cells), dtype=bool)

@@ -132,6 +132,7 @@ class SourceSettings(Section):
             benchmark=bool(self.forecast and self.forecast.benchmark),
             matched=self.predictions.time is not None,
             weighted=self.predictions.weight is not None,
+            fills_actuals=self.actuals.missing is not None,
         )
 
     @cached_property

@@ -25,6 +25,7 @@ TALLIES = (
 class Catalog:
     metrics: tuple[Metric, ...]
     weighted: bool
+    fills_actuals: bool
 
     @classmethod
     def of(
@@ -36,6 +37,7 @@ class Catalog:
         benchmark: bool = False,
         matched: bool = True,
         weighted: bool = False,
+        fills_actuals: bool = False,
     ) -> Self:
         metrics = list(point.METRICS)
         if season:
@@ -45,7 +47,7 @@ class Catalog:
             metrics += [quantile.pinball(levels), *quantile.coverages(levels)]
         if matched:
             metrics.append(point.MATCHED)
-        return cls(tuple(metrics), weighted)
+        return cls(tuple(metrics), weighted, fills_actuals)
 
     @cached_property
     def terms(self) -> tuple[Term, ...]:
@@ -62,6 +64,7 @@ class Catalog:
             largest=frozenset(term.name for term in self.terms if term.largest),
             looks_back=frozenset(looks_back + reached_back),
             signed_by={term.name: term.signed_by for term in self.terms if term.signed_by},
+            row_counts=("joined", "answered") if self.fills_actuals else ("joined",),
         )
 
     def sums(self, values: Floats) -> Sums:

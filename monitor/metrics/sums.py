@@ -22,6 +22,7 @@ class Layout:
     largest: frozenset[str] = frozenset()
     looks_back: frozenset[str] = frozenset()
     signed_by: Mapping[str, str] = field(default_factory=dict)
+    row_counts: tuple[str, ...] = ()  # beside `predictions`, the tallies that fall only when the source loses rows
 
     @cached_property
     def index(self) -> dict[str, int]:

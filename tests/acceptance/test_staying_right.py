@@ -47,7 +47,8 @@ def test_a_revised_actual_restates_its_bucket_and_the_gauges(project, any_db):
 
 
 @pytest.mark.parametrize("stamps", ["int", "instant", "text"])
-def test_a_late_commit_with_an_older_stamp_is_counted(project, db, stamps):
+def test_a_late_commit_with_an_older_stamp_is_counted(project, any_db, stamps):
+    db = any_db
     stamp = {"int": int, "instant": lambda i: T0 + i * MINUTE, "text": lambda i: (T0 + i * MINUTE).isoformat()}[stamps]
     fill(project, db, hours=30, each=50, stamps=stamps, stamp=stamp)
     add(db, 5000, hour(3), stamp(2000))
@@ -205,6 +206,15 @@ def test_mase_outlives_the_purge_of_the_actuals_that_it_looked_back_to(project, 
         sqlite.execute(*(f"DELETE FROM {name} WHERE t <= {sqlite.literal(hour(last))}" for name in "pa"))
         assert project.once().json("history", "--window", "1h") == before
     assert before[30]["mase"] == 1 / (30**2 - 6**2)
+
+
+def test_filled_in_actuals_outlive_the_purge_of_the_ones_beside_them(project, sqlite):
+    sqlite.create("p", "sku text, t instant, m text, v float", [("unsold", hour(i), "m", 1) for i in range(9)])
+    sqlite.create("a", "sku text, t instant, v float", [("sold", hour(i), 5) for i in range(9)])
+    keys = {"key": ["sku", "t"], "arrived": None}
+    project.configure(sqlite, predictions=P | keys, actuals=A | keys | {"missing": 0}).once()
+    sqlite.execute(f"DELETE FROM a WHERE t < {sqlite.literal(hour(3))}")
+    assert totals(project.once()) == (9, 9)
 
 
 def test_buckets_past_final_after_never_shrink(project, sqlite):

@@ -65,7 +65,7 @@ class Dialect(ABC):
 
     def step(self, value: Sql, edges: Sequence[float], levels: Sequence[float]) -> Sql:
         """`levels[i]`, where `value` has reached `i` of the ascending edges."""
-        # Newest first, as recent times are the common case. Nested deeper, it would overflow SQLite's parser.
+        # Newest first, as recent times are the common case.
         passed = [(value >= constant(edge), constant(level)) for edge, level in zip(edges, levels[1:], strict=True)]
         return case(*reversed(passed), else_=constant(levels[0]))
 

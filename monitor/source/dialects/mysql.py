@@ -61,5 +61,8 @@ class MySQL(Dialect):
     def timestamp(self, seconds: Sql) -> Sql:
         return func.timestampadd(literal_column("SECOND"), func.floor(seconds), _EPOCH)
 
+    def step(self, value: Sql, edges: Sequence[float], levels: Sequence[float]) -> Sql:
+        return func.elt(func.interval(value, *map(constant, edges)) + ONE, *map(constant, levels)) + constant(0.0)
+
     def newest_first(self, stamp: Sql) -> Sql:
         return stamp.desc()

@@ -1,11 +1,12 @@
+from collections.abc import Sequence
 from datetime import date, datetime
 from typing import Any
 
-from sqlalchemy import URL, Connection, DateTime, Double, Engine, Select, cast, event, func
+from sqlalchemy import ARRAY, URL, Connection, DateTime, Double, Engine, Select, cast, event, func, literal_column
 
 from monitor.databases import CONNECT_TIMEOUT, open_engine, sever
 from monitor.source.dialects.base import NUMBER_PATTERN, Dialect
-from monitor.sql import ZERO, Sql, only, quoted
+from monitor.sql import ONE, ZERO, Sql, only, quoted
 
 _ISO_PATTERN = (
     "^[0-9]{4}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])"
@@ -57,6 +58,11 @@ class Postgres(Dialect):
 
     def timestamp(self, seconds: Sql) -> Sql:
         return func.to_timestamp(seconds)
+
+    def step(self, value: Sql, edges: Sequence[float], levels: Sequence[float]) -> Sql:
+        at, to = (literal_column(f"(ARRAY{list(row)}::float8[])", ARRAY(Double)) for row in (edges, levels))
+        level: Sql = to[func.width_bucket(value, at) + ONE]
+        return level
 
     def once(self, rows: Select[Any]) -> Select[Any]:
         return rows.offset(ZERO)

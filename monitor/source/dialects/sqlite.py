@@ -1,4 +1,6 @@
 import sqlite3
+from bisect import bisect_right
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,9 @@ from monitor.sql import ONE, ZERO, Sql, constant, only, quoted
 
 
 class SQLite(Dialect):
+    def __init__(self) -> None:
+        self._steps: dict[int, tuple[Sequence[float], Sequence[float]]] = {}
+
     def engine(self, url: URL, timeout: float) -> Engine:
         path = Path(str(url.database))
 
@@ -19,6 +24,7 @@ class SQLite(Dialect):
                 raise SourceError(f"{path}: no such file")
             connection = sqlite3.connect(f"{path.as_uri()}?mode=ro", timeout, uri=True, check_same_thread=False)
             connection.text_factory = lambda data: data.decode(errors="backslashreplace")
+            connection.create_function("monitor_step", 2, self._level, deterministic=True)
             return connection
 
         # No pool: a file that was replaced must not be read through its old handle.
@@ -61,6 +67,16 @@ class SQLite(Dialect):
 
     def floor(self, value: Sql) -> Sql:
         return -func.ceil(-value)  # SQLAlchemy replaces floor() with a slow Python function
+
+    def step(self, value: Sql, edges: Sequence[float], levels: Sequence[float]) -> Sql:
+        # As a CASE, it would parse a text time anew for every edge.
+        key = hash((*edges, *levels))
+        self._steps[key] = edges, levels
+        return func.monitor_step(value, constant(key))
+
+    def _level(self, value: float | None, key: int) -> float | None:
+        edges, levels = self._steps[key]
+        return None if value is None else levels[bisect_right(edges, value)]
 
     def newest_first(self, stamp: Sql) -> Sql:
         return stamp.desc()
