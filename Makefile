@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint dashboards
+.PHONY: demo test lint dashboards bench bench-fleet bench-shapes bench-peers bench-drift soak
 
 demo: $(VENV)/.installed
 	$(BIN)/model-monitor demo $(ARGS)
@@ -17,6 +17,16 @@ lint: $(VENV)/.installed-dev
 
 dashboards: $(VENV)/.installed-dev
 	$(BIN)/python deploy/grafana/generate.py
+
+# These read ../shared, and start their own servers: see docs/performance.md.
+bench: $(VENV)/.installed-dev
+	$(BIN)/python -m tests.benchmarks.reference
+
+bench-fleet bench-shapes bench-peers bench-drift: $(VENV)/.installed-dev
+	$(BIN)/python -m tests.benchmarks.$(@:bench-%=%) $(ARGS)
+
+soak: $(VENV)/.installed-dev
+	SOAK_KILLS=100 SOAK_CYCLES=5000 $(BIN)/pytest -k soak $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
