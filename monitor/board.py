@@ -12,7 +12,7 @@ from monitor.alerts.alert import Alert
 from monitor.alerts.built_in import SOURCE_DOWN
 from monitor.alerts.evaluate import evaluate, retire
 from monitor.alerts.evaluation import AlertState, Evaluation, Moments
-from monitor.gauges import EXCLUDED, HELP, WINDOW_END, Lines, Renderer
+from monitor.gauges import EXCLUDED, FIRING, HELP, WINDOW_END, Lines, Renderer
 from monitor.ledger import Ledger
 from monitor.metrics.sums import Floats
 from monitor.snapshot import ModelStatus
@@ -46,8 +46,9 @@ class Board:
         self._scratch: dict[str, dict[Any, Any]] = defaultdict(dict)
         self._due: dict[str, float] = {}
         self._reported: dict[str, int] = {}
-        self._lines: dict[str, dict[str, bytes]] = {family: {} for family in HELP}  # by family, then by model
+        self._lines: dict[str, dict[str, str]] = {family: {} for family in HELP}  # by family, then by model
         self._joined: dict[str, bytes] = {}
+        self._rewritten: set[str] = set()  # the families that must be joined anew
         self._position: tuple[int, int] | None = None  # the first bucket that is not eligible, and the present one
         self._newest_end: int | None = None
         self._unjudged: dict[str, int] = {}  # as `Ledger.restated`, for the alerts
@@ -104,10 +105,11 @@ class Board:
 
     def gauges(self) -> dict[str, bytes]:
         source_lines = self._renderer.alerts(_SOURCE, {SOURCE_DOWN: math.nan}, self._source_alerts)
-        self._put_lines(_SOURCE, source_lines)
-        for family, by_model in self._lines.items():
-            if family not in self._joined:
-                self._joined[family] = b"".join(by_model.values())
+        if source_lines[FIRING] != self._lines[FIRING].get(_SOURCE):
+            self._put_lines(_SOURCE, source_lines)
+        while self._rewritten:
+            family = self._rewritten.pop()
+            self._joined[family] = "".join(self._lines[family].values()).encode()
         return dict(self._joined)
 
     @property
@@ -190,7 +192,5 @@ class Board:
 
     def _put_lines(self, model: str, lines: Lines) -> None:
         for family, text in lines.items():
-            by_model, encoded = self._lines[family], text.encode()
-            if by_model.get(model, b"") != encoded:
-                by_model[model] = encoded
-                self._joined.pop(family, None)
+            self._lines[family][model] = text
+        self._rewritten.update(lines)

@@ -69,10 +69,12 @@ class Renderer:
         sums = self.catalog.sums(np.array([found.sums for found in models.values()]))
         heads = [self._heads_of(model) for model in models]
         lines: list[Lines] = [{} for _ in models]
+        every_head, width = [head for _, by_window in heads for head in by_window], len(self.settings.window_sizes)
         for metric in self.catalog.metrics:
             name, extra = family(metric), f',interval="{metric.interval}"' if metric.interval else ""
-            for own, (_, by_window), values in zip(lines, heads, metric(sums).tolist(), strict=True):
-                own[name] = own.get(name, "") + _samples(name, by_window, values, extra)
+            each = iter(_lines(name, every_head, metric(sums).ravel().tolist(), extra))
+            for own, text in zip(lines, map("".join, zip(*[each] * width, strict=True)), strict=True):
+                own[name] = own.get(name, "") + text
         for reason, counts in self.catalog.excluded(sums).items():
             for row in np.flatnonzero(counts.any(axis=1)).tolist():
                 values = np.where(counts[row] > 0, counts[row], np.nan).tolist()
@@ -110,6 +112,11 @@ class Renderer:
         return label_text(**labels, **self._rule_labels.get(subject.name, {}))
 
 
-def _samples(name: str, heads: Iterable[str], values: Iterable[float], extra: str = "") -> str:
+def _lines(name: str, heads: Iterable[str], values: Iterable[float], extra: str = "") -> list[str]:
     """An undefined value, which is NaN here, gives no sample."""
-    return "".join([f"{name}{{{head}{extra}}} {v!r}\n" for head, v in zip(heads, values, strict=True) if v - v == 0])
+    start, middle = name + "{", extra + "} "
+    return [f"{start}{head}{middle}{v!r}\n" if v - v == 0 else "" for head, v in zip(heads, values, strict=True)]
+
+
+def _samples(name: str, heads: Iterable[str], values: Iterable[float], extra: str = "") -> str:
+    return "".join(_lines(name, heads, values, extra))

@@ -24,6 +24,7 @@ class Account:
         self._has_all = False
         self._end: int | None = None
         self._older: dict[tuple[int, int], Floats] = {}
+        self._earlier: dict[int, Floats] = {}
         self.blocks = Blocks(buckets, model)
 
     @property
@@ -34,14 +35,15 @@ class Account:
         return self._series
 
     def windows(self, stop: int) -> Windows | None:
-        found = windows(self._settings, self.series, stop)
+        found = windows(self._settings, self.series, stop, self._earlier)
         if found and found.end == self._end and found.is_scored:
             return found
         while not self._has_all and len(self._scored_before(found)) < self._needed:
             self._load(len(self.series.buckets) * 4 + self._needed)
-            found = windows(self._settings, self.series, stop)
+            found = windows(self._settings, self.series, stop, self._earlier)
         if found:
             self._end = found.end
+            self._earlier = {end: sums for end, sums in self._earlier.items() if end >= found.end}
             self._trim(self._scored_before(found))
             self.blocks.prune(found.end - self._reach)
         return found
@@ -63,6 +65,7 @@ class Account:
 
     def restate(self, bucket: int, total: Floats | None, parts: Floats | None) -> None:
         self.blocks.restate(bucket, parts)
+        self._earlier = {end: sums for end, sums in self._earlier.items() if end - 1 <= bucket}
         self._older = {span: sums for span, sums in self._older.items() if not span[0] <= bucket < span[1]}
         if (series := self._series) is None or (not self._has_all and bucket < series.buckets[0]):
             return
@@ -79,6 +82,7 @@ class Account:
     def drop_before(self, bucket: int) -> bool:
         """Returns whether that took anything which the windows or alerts could reach."""
         self._older.clear()
+        self._earlier.clear()
         if self._series is None or not len(self._series.buckets) or self._series.buckets[0] >= bucket:
             return False
         self._series, self._has_all = self._series.between(bucket, self._settings.grid.last), True
@@ -87,6 +91,7 @@ class Account:
 
     def _load(self, rows: int) -> None:
         grid = self._settings.grid
+        self._earlier.clear()
         self._series = self._buckets.series(self.model, grid.first, grid.last, newest=rows)
         self._has_all = len(self._series.buckets) < rows
 

@@ -48,26 +48,34 @@ def window_ends(settings: SourceSettings, series: Series) -> Ints:
     return ends[matched >= usual / 2 - 1e-9]
 
 
-def windows(settings: SourceSettings, series: Series, stop: int) -> Windows | None:
-    """The windows over the buckets before `stop`; None if there are none."""
+def windows(
+    settings: SourceSettings, series: Series, stop: int, earlier: dict[int, Floats] | None = None
+) -> Windows | None:
+    """The windows over the buckets before `stop`; None if there are none.
+
+    `earlier` saves time: by end, it keeps the windows' sums without their last bucket. Empty it when those change.
+    """
+    earlier = {} if earlier is None else earlier
+
+    def sums_to(end: int) -> Floats:
+        if end not in earlier:
+            sizes = np.array(list(settings.window_sizes.values()))
+            earlier[end] = series.over(end - sizes, np.full(len(sizes), end - 1))
+        return series.layout.merge(earlier[end], series.values[series.buckets.searchsorted(end - 1)])
+
     if len(series.buckets) and series.buckets[-1] >= stop:
         series = series.between(int(series.buckets[0]), stop)
     if not len(series.buckets):
         return None
     predictions_end, column = int(series.buckets[-1]) + 1, series.layout.index
-    sums = window_sums(settings, series, predictions_end)
+    sums = sums_to(predictions_end)
     # Half matched is at least half the usual, whatever that is.
     if series.values[-1, column["n"]] and 2 * sums[0, column["answered"]] >= sums[0, column["predictions"]]:
         return Windows(predictions_end, True, predictions_end, sums)
     ends = window_ends(settings, series)
     if not len(ends):
         return Windows(predictions_end, False, predictions_end, sums)
-    return Windows(int(ends[-1]), True, predictions_end, window_sums(settings, series, int(ends[-1])))
-
-
-def window_sums(settings: SourceSettings, series: Series, end: int) -> Floats:
-    sizes = np.array(list(settings.window_sizes.values()))
-    return series.over(end - sizes, np.full(len(sizes), end))
+    return Windows(int(ends[-1]), True, predictions_end, sums_to(int(ends[-1])))
 
 
 def is_retired(settings: SourceSettings, model: Windows, newest_end: int | None) -> bool:

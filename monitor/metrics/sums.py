@@ -41,10 +41,8 @@ class Layout:
         return [self.index[self.signed_by.get(name, name)] for name in self.names]
 
     def merge(self, first: Floats, second: Floats) -> Floats:
-        merged = first + second
-        for column in self._largest:
-            merged[..., column] = np.maximum(first[..., column], second[..., column])
-        return merged
+        merged: Floats = first + second
+        return np.maximum(first, second, out=merged, where=self.is_largest)
 
     def merge_runs(self, rows: Floats, starts: Ints) -> Floats:
         """One row for each run of rows, from one start to the next; no run may be empty."""

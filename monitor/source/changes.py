@@ -48,6 +48,9 @@ class Watch:
         return {name: stamps.advance(Cursor(), now, fresh=True)[0].to_json() for name, stamps in self._stamps.items()}
 
     def changes(self, saved: dict[str, Any], now: float) -> Changes:
+        return self.database.run(lambda _: self._changes(saved, now))  # opening a transaction costs as much as a query
+
+    def _changes(self, saved: dict[str, Any], now: float) -> Changes:
         cursors: dict[str, Any] = {}
         touched: set[tuple[int, str | None]] = set()
         sides: set[Side] = set()

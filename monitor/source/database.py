@@ -32,13 +32,16 @@ class Database:
         self.engine = self.dialect.engine(url, timeout)
         self.hash_joins = False  # where no index can serve the join
         self._running: set[Any] = set()
+        self._current = threading.local()
         self._closed = False
 
     def rows(self, statement: Executable, values: Mapping[str, Any] | None = None) -> Rows:
         return self.run(lambda connection: connection.execute(statement, values).all())
 
     def run(self, work: Callable[[Connection], Result]) -> Result:
-        """Do `work` in a transaction of its own, so that no lock is held between statements."""
+        """Do `work` in a short transaction, so that no lock is held for long. What it runs itself joins that one."""
+        if connection := getattr(self._current, "connection", None):
+            return work(connection)
         try:
             return self._attempt(work)
         except _Stale:  # the server restarted, or closed an idle connection
@@ -62,9 +65,11 @@ class Database:
                     self.dialect.begin(connection, self.timeout)
                     if self.hash_joins:
                         self.dialect.join_in_bulk(connection)
+                    self._current.connection = connection
                     result = work(connection)
                     connection.rollback()
                 finally:
+                    self._current.connection = None
                     self._running.discard(driver)
                     watchdog.cancel()
                     watchdog.join()  # it holds the driver, and DuckDB's file stays locked until that is let go

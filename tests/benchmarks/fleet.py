@@ -47,7 +47,7 @@ def fleet_table(url, pairs_per_hour, hours):
     """1,000 models, with every value of both breakdowns in every bucket if there are 20 pairs an hour."""
     sql(
         url,
-        """CREATE UNLOGGED TABLE pairs (id bigint, model text, city text, plan text, time timestamptz, p float8, y float8)""",
+        "CREATE UNLOGGED TABLE pairs (id int8, model text, city text, plan text, time timestamptz, p float8, y float8)",
         fleet_rows(0, 1000 * pairs_per_hour * hours, pairs_per_hour, hours),
         "ALTER TABLE pairs ADD PRIMARY KEY (id)",
         "CREATE INDEX ON pairs (time)",

@@ -1,4 +1,4 @@
-"""MAE, RMSE and MAPE per model and UTC day, with one peer: python peer_job.py TOOL URL. Runs in that peer's environment."""
+"""MAE, RMSE and MAPE per model and UTC day, in one peer's own environment: python peer_job.py TOOL URL"""
 
 import json
 import sys

@@ -51,7 +51,7 @@ def late_actuals(project, url, now):
     sql(
         url,
         f"""UPDATE actuals SET value = value + 1, inserted_at = (SELECT max(inserted_at) FROM actuals) + interval '1 ms'
-            WHERE prediction_id = ANY (ARRAY(SELECT 1 + floor(random() * {PAIRS})::bigint FROM generate_series(1, 200)))""",
+            WHERE prediction_id = ANY (ARRAY(SELECT ceil(random() * {PAIRS})::bigint FROM generate_series(1, 200)))""",
     )
     return cycle_seconds(project, now)
 
