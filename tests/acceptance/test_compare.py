@@ -13,7 +13,7 @@ from pytest import approx
 from scipy import signal, stats
 from sklearn.metrics import mean_absolute_error, root_mean_squared_error
 
-from monitor.analysis.compare_interval import student_quantile
+from monitor.analysis.compare.interval import student_quantile
 from tests.world import T0, hour
 
 FIRST_SEED = int(os.environ.get("FIRST_SEED", "0"))

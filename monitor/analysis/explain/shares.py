@@ -7,7 +7,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from monitor.analysis.explain_change import CLEAR, effective_pairs, mae, sampling_variance, variance
+from monitor.analysis.explain.change import CLEAR, effective_pairs, mae, sampling_variance, variance
 from monitor.breakdowns import Parts, natural_order, values_of
 from monitor.metrics.sums import Bools, Floats, Label, Layout, Sums
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from monitor.analysis.explain_causes import Cause, causes, describe_outliers, describe_value, traffic_clearly_moved
-from monitor.analysis.explain_change import Change, mae, onset, traffic_onset
-from monitor.analysis.explain_shares import Shares
+from monitor.analysis.explain.causes import Cause, causes, describe_outliers, describe_value, traffic_clearly_moved
+from monitor.analysis.explain.change import Change, mae, onset, traffic_onset
+from monitor.analysis.explain.shares import Shares
 from monitor.analysis.subject import series_of_value
 from monitor.metrics.sums import Label, Series, Sums
 from monitor.source.error_rows import ErrorRow

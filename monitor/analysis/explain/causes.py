@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from monitor.analysis.explain_change import CLEAR, Change, effective_pairs, mae, sampling_variance, stretches
-from monitor.analysis.explain_shares import Shares
+from monitor.analysis.explain.change import CLEAR, Change, effective_pairs, mae, sampling_variance, stretches
+from monitor.analysis.explain.shares import Shares
 from monitor.metrics.sums import Series, Sums
 from monitor.source.error_rows import ErrorRow
 

@@ -13,9 +13,9 @@ from zlib import crc32
 import numpy as np
 from numpy.typing import NDArray
 
-from monitor.alerts.drift_buckets import Errors, Ints, Pace, pace_of
-from monitor.alerts.drift_evidence import Evidence, weigh
-from monitor.alerts.drift_reference import Reference, fit, select
+from monitor.alerts.drift.buckets import Errors, Ints, Pace, pace_of
+from monitor.alerts.drift.evidence import Evidence, weigh
+from monitor.alerts.drift.reference import Reference, fit, select
 
 __all__ = ["Errors", "Verdict", "judge", "span"]
 

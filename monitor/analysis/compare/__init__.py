@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import combinations
 
-from monitor.analysis.compare_verdict import Contest
+from monitor.analysis.compare.verdict import Contest
 from monitor.analysis.subject import Span, series_of_value, split_version, window_of
 from monitor.errors import NoDataError, UsageError, did_you_mean
 from monitor.metrics import Catalog

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from monitor.analysis.naive2_method import forecast
-from monitor.analysis.naive2_steps import Steps
+from monitor.analysis.naive2.method import forecast
+from monitor.analysis.naive2.steps import Steps
 from monitor.config import SourceSettings
 from monitor.errors import NoDataError, UsageError
 from monitor.metrics.sums import Floats, Ints

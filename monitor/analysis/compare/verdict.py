@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from monitor.analysis.compare_interval import correlated_margin, independent_margin, influences
+from monitor.analysis.compare.interval import correlated_margin, independent_margin, influences
 from monitor.analysis.subject import Span
 from monitor.config import SourceSettings
 from monitor.errors import NoDataError

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from monitor.analysis.explain_answer import Answer, Case, describe
-from monitor.analysis.explain_causes import (
+from monitor.analysis.explain.answer import Answer, Case, describe
+from monitor.analysis.explain.causes import (
     MOST_OUTLIERS,
     Cause,
     find_outliers,
 )
-from monitor.analysis.explain_change import Change, against_the_time_before, from_before, mae, total
-from monitor.analysis.explain_distribution import distribution, worst_row
-from monitor.analysis.explain_shares import Shares
+from monitor.analysis.explain.change import Change, against_the_time_before, from_before, mae, total
+from monitor.analysis.explain.distribution import distribution, worst_row
+from monitor.analysis.explain.shares import Shares
 from monitor.analysis.subject import Span, window_of
 from monitor.breakdowns import Blocks
 from monitor.config import SourceSettings
