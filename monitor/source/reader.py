@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import URL, Connection, Select, func
+from sqlalchemy import URL, Connection, Executable, Select, func
 
 from monitor.config import SourceSettings
 from monitor.errors import ConfigError
@@ -150,7 +150,7 @@ class Source:
         self.database.dialect.join_in_bulk(connection)
         return {"lowest_key": lowest, "highest_key": highest}
 
-    def _build_key_statement(self, years: Years) -> tuple[Select[Any], Bounds]:
+    def _build_key_statement(self, years: Years) -> tuple[Executable, Bounds]:
         scope, key = Scope(self.settings, self.mapping, self.database.dialect, years), self.mapping.key[0].p.sql
         extent = self.mapping.predictions.select("p", func.min(key), func.max(key), func.count())
         return extent.where(scope.within(self.mapping.time, "pairs")), scope.bounds

@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import URL, Double, Engine, cast, func, literal_column, try_cast
+from sqlalchemy import ARRAY, URL, Double, Engine, cast, func, literal_column, try_cast
 from sqlalchemy.types import UserDefinedType
 
 from monitor.databases import CONNECT_TIMEOUT, open_engine
@@ -42,7 +42,7 @@ class Trino(Dialect):
 
     def step(self, value: Sql, edges: Sequence[float], levels: Sequence[float]) -> Sql:
         # A CASE that repeats the value for each edge is more than Trino can compile.
-        at, to = (literal_column(f"CAST(JSON '{list(row)}' AS ARRAY(DOUBLE))") for row in (edges, levels))
+        at, to = (literal_column(f"CAST(JSON '{list(row)}' AS ARRAY(DOUBLE))", ARRAY(Double)) for row in (edges, levels))
         return func.element_at(to, func.width_bucket(value, at) + ONE)
 
     def timestamp(self, seconds: Sql) -> Sql:
