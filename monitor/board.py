@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from monitor.alerts.alert import Alert
-from monitor.alerts.built_in import SOURCE_DOWN
+from monitor.alerts.built_in import SOURCE_DOWN, forget_verdict
 from monitor.alerts.evaluate import evaluate, retire
 from monitor.alerts.evaluation import AlertState, Evaluation, Moments
 from monitor.gauges import EXCLUDED, FIRING, HELP, WINDOW_END, Lines, Renderer
@@ -45,13 +45,13 @@ class Board:
         self._states: dict[str, AlertState] = defaultdict(AlertState)
         self._scratch: dict[str, dict[Any, Any]] = defaultdict(dict)
         self._due: dict[str, float] = {}
+        self._trends: dict[str, tuple[float, ...]] = {}  # not redrawn for each pair that the newest bucket gains
         self._reported: dict[str, int] = {}
         self._lines: dict[str, dict[str, str]] = {family: {} for family in HELP}  # by family, then by model
         self._joined: dict[str, bytes] = {}
         self._rewritten: set[str] = set()  # the families that must be joined anew
         self._position: tuple[int, int] | None = None  # the first bucket that is not eligible, and the present one
         self._newest_end: int | None = None
-        self._unjudged: dict[str, int] = {}  # as `Ledger.restated`, for the alerts
         self.load_alerts()
 
     def load_alerts(self) -> None:
@@ -63,6 +63,7 @@ class Board:
         for model, memory in self.shelf.memories().items():
             if (state := AlertState(by_model[model], memory)) != self._states[model]:
                 self._states[model], self._due[model] = state, -math.inf
+                forget_verdict(self.settings, self._scratch[model], None)
 
     def refresh(self, now: float, *, decide: bool) -> Outcome:
         """Bring up to date what new sums or the time have changed. Without `decide`, alerts stay as they are stored."""
@@ -119,8 +120,11 @@ class Board:
     def _move_windows(self, now: float) -> set[str]:
         """Returns the models whose windows were computed anew."""
         restated, self.ledger.restated = self.ledger.restated, {}
-        for model, bucket in restated.items():
-            self._unjudged[model] = min(bucket, self._unjudged.get(model, bucket))
+        for model, buckets in restated.items():
+            forget_verdict(self.settings, self._scratch[model], buckets)
+            found = self._windows.get(model)
+            if buckets is None or not found or min(buckets) < found.end - 1:
+                self._trends.pop(model, None)
         models: Iterable[str] = restated
         position = eligible_before(self.settings, now), self.settings.grid.bucket(now)
         if position != self._position:
@@ -149,7 +153,6 @@ class Board:
             self._states[model],
             live=found,
             scratch=self._scratch[model],
-            restated_from=self._unjudged.get(model, self.settings.grid.last),
         )
 
     def _decide(self, model: str, run: Evaluation, outcome: Outcome) -> None:
@@ -157,7 +160,6 @@ class Board:
         if run.memory != self._states[model].memory:
             outcome.memories[model] = run.memory
         self._states[model] = run.state
-        self._unjudged.pop(model, None)
         found = self._windows.get(model)
         if found and found.is_scored and self._reported.get(model) != found.end:
             outcome.reports[model], self._reported[model] = (found.end, found.sums), found.end
@@ -179,7 +181,9 @@ class Board:
         if found is None:
             self.statuses.pop(model, None)
             return
-        trend = before.trend if before and before.windows.end == found.end else self._trend(model, found)
+        if model not in self._trends or not before or before.windows.end != found.end:
+            self._trends[model] = self._trend(model, found)
+        trend = self._trends[model]
         self.statuses[model] = ModelStatus(
             found, lines == {}, tuple(open_alerts.values()), run.watched, run.notes, trend
         )

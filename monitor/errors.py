@@ -43,7 +43,9 @@ def did_you_mean(wrong: str, names: Iterable[str]) -> str:
         # Counting shared letters too puts "mae" before "mse" for "mea".
         matchers = {name: SequenceMatcher(None, wrong.casefold(), name) for name in near}
         scores = {name: matcher.ratio() + matcher.quick_ratio() for name, matcher in matchers.items()}
-        best = [name for name in sorted(near, key=lambda name: -scores[name]) if scores[name] > max(scores.values()) - 0.15]
+        best = [
+            name for name in sorted(near, key=lambda name: -scores[name]) if scores[name] > max(scores.values()) - 0.15
+        ]
         return "Did you mean " + " or ".join(f'"{by_folded[name]}"' for name in best) + "?"
     choices = sorted(by_folded.values())
     if not choices:

@@ -10,7 +10,7 @@ from monitor.metrics.sums import Floats, Ints, Series
 from monitor.store.buckets import Buckets, Restatement
 from monitor.windows import Windows, habit_buckets, windows
 
-_MOST_EDITS = 8  # per model at once; reading its tail again is quicker than more
+_MOST_EDITS = 64  # per model and cycle; reading its tail again is quicker than more
 
 
 class Account:
@@ -118,7 +118,8 @@ class Ledger:
         self.buckets, settings = buckets, buckets.shelf.settings
         self._reach = buckets_needed(settings)
         self._accounts: dict[str, Account] = {}
-        self.restated: dict[str, int] = {}  # per model, the oldest bucket that changed since this was last cleared
+        # Per model, the buckets that changed since this was last cleared; None if any may have.
+        self.restated: dict[str, list[int] | None] = {}
         self.forget(buckets.shelf.model_ids)
 
     def __getitem__(self, model: str) -> Account:
@@ -130,22 +131,24 @@ class Ledger:
         """Their sums have changed in ways that only the store knows."""
         for model in models:
             self._accounts.pop(model, None)
-            self.restated[model] = self.buckets.shelf.settings.grid.first
+            self.restated[model] = None
 
     def drop_before(self, bucket: int) -> None:
         for model, account in self._accounts.items():
             if account.drop_before(bucket):
-                self.restated[model] = bucket
+                self.restated[model] = None
 
     def follow(self, change: Restatement) -> None:
         edits: dict[str, list[int]] = {}
         for model, bucket in (*change.put, *change.drop):
             edits.setdefault(model, []).append(bucket)
         for model, buckets in edits.items():
-            self.restated[model] = min(self.restated.get(model, buckets[0]), *buckets)
-            if len(buckets) > _MOST_EDITS:
-                self._accounts.pop(model, None)
-            elif account := self._accounts.get(model):
+            known = self.restated.get(model, [])
+            if known is None or len(known) + len(buckets) > _MOST_EDITS:
+                self.forget([model])
+                continue
+            self.restated[model] = known + buckets
+            if account := self._accounts.get(model):
                 for bucket in buckets:
                     cell = change.put.get((model, bucket))
                     account.restate(bucket, cell and cell.total, cell and cell.parts)

@@ -1,13 +1,16 @@
 """The alerts that need no configuration: `drift`, `stale` and `source_down`."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from monitor.alerts import drift
 from monitor.alerts.alert import Alert, Subject, breach, clear, figure, pairs_text
+from monitor.alerts.drift.buckets import pace_of
 from monitor.alerts.evaluation import Evaluation, Moments
+from monitor.config import SourceSettings
 from monitor.metrics.sums import Ints, Series
 from monitor.times import DAY, iso, roughly
 from monitor.windows import Windows, window_ends
@@ -24,13 +27,13 @@ def check_source(alert: Alert | None, failures: int, error: str, now: float) -> 
     return clear(alert, now, "Resolved: it can be read again.") if alert and not failures else alert
 
 
-def check_drift(run: Evaluation, series: Series, moments: Moments, scratch: dict[Any, Any], restated_from: int) -> None:
+def check_drift(run: Evaluation, series: Series, moments: Moments, scratch: dict[Any, Any]) -> None:
     """Only buckets that have ended are judged, so the verdicts do not depend on how often the daemon looks."""
     grid, subject = run.settings.grid, Subject(run.model, "drift", metric="mae")
     times = moments.times.tolist()
     throughs = [min(end, grid.bucket(now)) for now, end in zip(times, moments.ends.tolist(), strict=True)]
     judged = run.memory.get("judged")
-    if throughs == [judged] == [scratch.get("through")] and restated_from >= throughs[0]:
+    if throughs == [judged] == [scratch.get("through")]:
         verdicts, picks = [scratch["verdict"]], [0]
     else:
         ends = _ends_to_judge(run, series, throughs, judged)
@@ -56,6 +59,14 @@ def check_drift(run: Evaluation, series: Series, moments: Moments, scratch: dict
     run.watched[subject] = verdicts[-1].threshold
     if verdicts[-1].status == "learning":
         run.notes["drift"] = "still learning"
+
+
+def forget_verdict(settings: SourceSettings, scratch: dict[Any, Any], restated: Sequence[int] | None) -> None:
+    """A change in the windows that were judged counts at once. One in the reference can wait for the next bucket."""
+    if (through := scratch.get("through")) is not None:
+        oldest = through - pace_of(settings.bucket.seconds).windows[-1]
+        if restated is None or any(oldest <= bucket < through for bucket in restated):
+            del scratch["through"]
 
 
 def _ends_to_judge(run: Evaluation, series: Series, throughs: list[int], judged: int | None) -> Ints:

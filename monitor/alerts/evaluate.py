@@ -20,12 +20,11 @@ def evaluate(
     *,
     live: Windows | None = None,
     scratch: dict[Any, Any] | None = None,
-    restated_from: int = 0,
 ) -> Evaluation:
     """Step `state` through the moments.
 
-    `stale` is judged only `live`, since the sums do not say when their rows came. `scratch` only saves time: it is kept
-    from one call to the next, and `restated_from` is the oldest bucket that has changed in between.
+    `stale` is judged only `live`, since the sums do not say when their rows came. `scratch` only saves time; it is kept
+    from one call to the next, and `forget_verdict` hears of the buckets that change in between.
     """
     run = Evaluation(settings, model, dict(state.open), dict(state.memory))
     now, rules = float(moments.times[-1]), [rule for rule in settings.alerts if rule.covers(model)]
@@ -38,7 +37,7 @@ def evaluate(
     for rule in rules:
         check_rule(run, rule, history, moments)
     if settings.drift:
-        check_drift(run, history.series, moments, {} if scratch is None else scratch, restated_from)
+        check_drift(run, history.series, moments, {} if scratch is None else scratch)
     if live:
         check_stale(run, history.series, live, now)
     return run

@@ -31,6 +31,10 @@ def season_reach(settings: SourceSettings) -> tuple[float, float]:
     return seconds - slack, seconds + slack
 
 
+def _counts_instants(settings: SourceSettings) -> bool:
+    return not settings.grid.follows_calendar and not season_months(settings)
+
+
 def season_position(settings: SourceSettings, clock: Clock) -> Sql:
     assert settings.forecast
     in_days = settings.grid.follows_calendar and settings.forecast.season.seconds % DAY == 0
@@ -67,6 +71,9 @@ def known_actuals(scope: Scope, span: str) -> Subquery:
         # In one table, a later prediction that still waits for its actual must not displace a known one.
         columns[name] = rows.stamp(stamp) if mapping.actuals else only(answered, rows.stamp(stamp))
     listed = scope.layer(rows.select(columns).where(rows.has_actual_row))
+    # On a local calendar two instants can share a position; else a unique key leaves nothing to merge.
+    if rows.a is rows.p and mapping.actuals and mapping.actuals_are_unique and _counts_instants(settings):
+        return select(*(listed.c[name] for name in (*series, "position", "answered", "bucket", "y"))).subquery()
     merged = merge_repeats(scope.dialect, listed, [*series, "position"], [])
     y = only(merged.c.conflict.is_(None), merged.c.y).label("y")
     return select(*(merged.c[name] for name in (*series, "position", "answered", "bucket")), y).subquery()

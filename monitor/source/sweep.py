@@ -52,7 +52,8 @@ def sweep(
     unread, span, busy, held = newest + 1, pace.buckets_in(pace.target(0.2, 4)) or 1, 0.0, 0
     with ThreadPoolExecutor(CONNECTIONS, "read") as pool:
         while reading or unread > oldest:
-            while len(reading) < CONNECTIONS and unread > oldest:
+            # Once the span has found its size, one more waits in line, so that no connection idles while we store.
+            while len(reading) < CONNECTIONS + (held > 48) and unread > oldest:
                 # The end is shared out, so that no connection idles through the last long read.
                 share = max((unread - oldest + 1) // 2, span // 4, pace.buckets_in(pace.target(0.05, 4)) or 1)
                 low = max(oldest, unread - min(span, share))
@@ -64,7 +65,7 @@ def sweep(
                 unread, span = high, max(1, (high - low) // 8)
                 reading.clear()
                 continue
-            target = min(pace.target(1.5, 8), source.database.timeout / 4)
+            target = min(pace.target(0.75, 8), source.database.timeout / 4)
             span = pace.next_span(high - low, chunk, seconds, target)
             if not chunk.cells and unread > oldest:
                 before = source.edge(oldest, unread, newest=True)
@@ -104,15 +105,15 @@ def gather(source: Source, stretches: Sequence[Stretch], pace: Pace) -> Iterator
             batch = [left.popleft() for _ in range(min(width, len(left)))]
             short = [stretch for stretch in batch if _is_short(stretch, pace)]
             run = pool.map if len(short) > 1 else map  # a lone read needs no thread
-            answers = dict(zip(short, run(lambda stretch: try_read(source, *stretch), short), strict=True))
+            answers = iter(run(lambda stretch: try_read(source, *stretch), short))
             for stretch in batch:
-                chunk, seconds = answers.get(stretch, (None, 0))
+                chunk, seconds = next(answers) if stretch in short else (None, 0)
                 if chunk is None:
                     yield from sweep(source, stretch, pace)
                 else:
                     fastest = min(fastest or seconds, seconds)
                     yield chunk
-            width = min(width * 4, 32)
+            width = min(width * 8, 128)
 
 
 def _is_short(stretch: Stretch, pace: Pace) -> bool:

@@ -11,7 +11,7 @@ import pandas as pd
 from tests.benchmarks.measure import command, scratch_project, show
 from tests.streams import RISES, load_scenarios
 
-HEALTHY, PER_CELL = 200, 20
+HEALTHY, PER_CELL = 100, 20
 
 
 def alerts_of(scenarios, family, seed):

@@ -34,7 +34,7 @@ class Shape:
     settings: dict = field(default_factory=dict)
 
 
-def orders(rows=1_000_000, models=20, days=30):
+def orders(rows=300_000, models=20, days=30):
     ids = np.arange(rows)
     times = (END - pd.to_timedelta((rows - ids) * (days * 86400 / rows), unit="s")).floor("s")
     p = pd.DataFrame({"id": ids, "t": times, "model": "m" + pd.Series(ids % models).astype(str), "stamp": ids})
@@ -58,10 +58,10 @@ def one_table():
 
 
 def short_series():
-    """10,000 series of 40 days, of which the last 20 were forecast from 1 to 3 days ahead."""
-    a = pd.MultiIndex.from_product([END - pd.to_timedelta(range(40, 0, -1), "D"), range(10_000)], names=["t", "id"])
-    a = a.to_frame(index=False).assign(y=RANDOM.poisson(20, 400_000) * 1.0, stamp=range(400_000))
-    recent = a.tail(200_000).drop(columns="y")
+    """10,000 series of 20 days, of which the last 10 were forecast from 1 to 3 days ahead."""
+    a = pd.MultiIndex.from_product([END - pd.to_timedelta(range(20, 0, -1), "D"), range(10_000)], names=["t", "id"])
+    a = a.to_frame(index=False).assign(y=RANDOM.poisson(20, 200_000) * 1.0, stamp=range(200_000))
+    recent = a.tail(100_000).drop(columns="y")
     p = pd.concat([recent.assign(made=recent.t - pd.Timedelta(days=ahead)) for ahead in (1, 2, 3)]).sort_values("stamp")
     settings = {"bucket": "1d", "windows": ["7d", "28d"], "forecast": {"season": "7d"}}
     return Shape(p.assign(model="m0", v=RANDOM.normal(20, 2, len(p))), a, ["id", "t"], settings=settings)
@@ -149,7 +149,7 @@ def measure(title, tables):
             cells.append(command(project, *arguments).seconds)
         daemon = project.start(wait=False)
         cells.append(timed(lambda: wait_until(daemon.is_ready, 300)))
-        cells.append(timed(lambda: fetch(f"{daemon.url}/model?source=s&model=m0"), 3))
+        cells.append(timed(lambda: fetch(f"{daemon.url}/model?source=s&name=m0"), 3))
     show(title, *map(duration, cells), f"{first.megabytes:.0f} MB")
 
 

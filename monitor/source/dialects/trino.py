@@ -42,7 +42,9 @@ class Trino(Dialect):
 
     def step(self, value: Sql, edges: Sequence[float], levels: Sequence[float]) -> Sql:
         # A CASE that repeats the value for each edge is more than Trino can compile.
-        at, to = (literal_column(f"CAST(JSON '{list(row)}' AS ARRAY(DOUBLE))", ARRAY(Double)) for row in (edges, levels))
+        at, to = (
+            literal_column(f"CAST(JSON '{list(row)}' AS ARRAY(DOUBLE))", ARRAY(Double)) for row in (edges, levels)
+        )
         return func.element_at(to, func.width_bucket(value, at) + ONE)
 
     def timestamp(self, seconds: Sql) -> Sql:
