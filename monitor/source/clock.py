@@ -124,6 +124,7 @@ class Clock:
             return min(max(math.ceil(instant) * self.field.per_second, -(2**63)), 2**63 - 1)
         if kind is Kind.ISO_TEXT:
             return to_datetime(instant + DAY if upper else instant).date().isoformat()
+        instant = min(max(instant, self.dialect.instants[0]), self.dialect.instants[1])
         if kind is Kind.INSTANT:
             return to_datetime(instant)
         local = to_datetime(instant, self.field.zone).replace(tzinfo=None)

@@ -19,7 +19,7 @@ from monitor.source.fields import NUMBERS, Field, Kind
 from monitor.source.join import Scope, stamp_of
 from monitor.source.zones import UTC_ZONE, is_repeated
 from monitor.sql import Sql, constant, divide, only
-from monitor.times import DAY, EARLIEST, LATEST, to_datetime, to_instant
+from monitor.times import EARLIEST, LATEST, to_datetime, to_instant
 
 MARK_ROWS, FLOOR_SECONDS = 1000, 600
 _MODULUS = constant(1_000_003.0)
@@ -97,7 +97,8 @@ class Stamps:
             stamps = self._relation.select(self.field.side, self.sql.label("stamp"))
             stamps = stamps.where(self.condition(bounded=bounded))
             if self.field.kind in (Kind.INSTANT, Kind.LOCAL, Kind.DATE):  # PostgreSQL has 'infinity'
-                stamps = stamps.where(self.sql < bindparam("end", to_datetime(LATEST + DAY), type_=NullType()))
+                end = to_datetime(min(LATEST, self._dialect.instants[1]))
+                stamps = stamps.where(self.sql < bindparam("end", end, type_=NullType()))
             newest = stamps.order_by(self.sql.desc()).limit(constant(MARK_ROWS)).subquery().c.stamp
             self._statements["newest", bounded] = select(func.max(newest), func.min(newest), func.count())
         top, mark, count = self.database.rows(self._statements["newest", bounded], self.values(floor))[0]

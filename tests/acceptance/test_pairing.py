@@ -137,6 +137,15 @@ def test_every_kind_of_time_gives_the_same_buckets_and_joins_with_every_other(pr
         assert [(row["start"][8:13], row["n"]) for row in rows] == [("04T00", 2), ("04T01", 1), ("05T06", 1)], name
 
 
+@pytest.mark.parametrize("kind", ["TIMESTAMP_NS", "TIMESTAMP_S"])
+def test_timestamps_of_any_precision_serve_as_time_and_stamp(project, new_db, kind):
+    db = new_db("duckdb")
+    db.create("p", f"id int, t {kind}, v float", [(1, "2024-03-04 00:59:59.000000123", 1)])
+    project.configure(db, predictions=P | {"arrived": "t"}, actuals={"value": "v"}, audit="0s").cycle()
+    db.insert("p", [(2, "2024-03-04 01:00:00", 1)])
+    assert list(per_bucket(project.cycle()).values()) == [1, 1]
+
+
 def test_epoch_milliseconds_and_mixed_spellings(project, sqlite):
     spellings = [
         "2024-03-04",

@@ -1,5 +1,6 @@
 """The few things that differ between databases. The defaults are standard SQL."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
@@ -14,6 +15,7 @@ NUMBER_PATTERN = r"^ *[-+]?([0-9]{1,99}[.]?[0-9]{0,99}|[.][0-9]{1,99})([eE][-+]?
 class Dialect(ABC):
     quote_mark = '"'
     has_indexes = True
+    instants = (-math.inf, math.inf)  # the range that every type of timestamp can be compared with
     gains_from_key_range = False  # whether a join is quicker when told the range of keys that it needs
 
     @abstractmethod

@@ -55,6 +55,7 @@ class _Session:
 
 class DuckDB(Dialect):
     has_indexes = False
+    instants = (-9.2e9, 9.2e9)  # 1678 to 2261, for the nanosecond timestamps that pandas writes
 
     def __init__(self) -> None:
         self._memory: Any = None
