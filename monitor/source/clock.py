@@ -114,11 +114,12 @@ class Clock:
     def around(self, bounds: Bounds, span: str) -> Sql:
         """A filter on the raw column that lets the span through, and a margin where the column has no exact order."""
         margin = 0 if self.sorts_by_time else 15 * 3600 if self.field.kind is Kind.ISO_TEXT else 2 * 3600
-        start = bounds.parameter(lambda spans: self._raw(spans[span][0] - margin, upper=False))
-        stop = bounds.parameter(lambda spans: self._raw(spans[span][1] + margin, upper=True))
+        start = bounds.parameter(lambda spans: self.raw(spans[span][0] - margin, upper=False))
+        stop = bounds.parameter(lambda spans: self.raw(spans[span][1] + margin, upper=True))
         return and_(self.sql >= start, self.sql < stop)
 
-    def _raw(self, instant: float, *, upper: bool) -> Any:
+    def raw(self, instant: float, *, upper: bool) -> Any:
+        """An instant as a bound in the column's own type."""
         kind = self.field.kind
         if kind is Kind.NUMBER:
             return min(max(math.ceil(instant) * self.field.per_second, -(2**63)), 2**63 - 1)

@@ -97,7 +97,7 @@ class Stamps:
             stamps = self._relation.select(self.field.side, self.sql.label("stamp"))
             stamps = stamps.where(self.condition(bounded=bounded))
             if self.field.kind in (Kind.INSTANT, Kind.LOCAL, Kind.DATE):  # PostgreSQL has 'infinity'
-                end = to_datetime(min(LATEST, self._dialect.instants[1]))
+                end = self.clock.raw(LATEST, upper=True)
                 stamps = stamps.where(self.sql < bindparam("end", end, type_=NullType()))
             newest = stamps.order_by(self.sql.desc()).limit(constant(MARK_ROWS)).subquery().c.stamp
             self._statements["newest", bounded] = select(func.max(newest), func.min(newest), func.count())
