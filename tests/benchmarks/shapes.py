@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 import sqlalchemy
 
+from monitor.source.dialects.mysql import HASH_JOINS
 from tests.benchmarks.fleet import fetch
 from tests.benchmarks.measure import command, duration, run, scratch_project, show, timed
 from tests.servers import MariaDB, Postgres, wait_until
@@ -130,8 +131,8 @@ class Tables:
         if not self.db:
             return duckdb.sql(query).fetchall()
         with self.db.engine.connect() as connection:
-            if self.db.kind == "mariadb":
-                connection.execute(sqlalchemy.text("SET join_cache_level = 4"))
+            if self.db.kind == "mariadb" and not self.shape.indexed:
+                connection.execute(sqlalchemy.text(f"SET {HASH_JOINS}"))
             return connection.execute(sqlalchemy.text(query)).all()
 
 

@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import BINARY, URL, Engine, case, cast, event, func, literal_column, type_coerce
+from sqlalchemy import BINARY, URL, Connection, Engine, case, cast, event, func, literal_column, type_coerce
 from sqlalchemy.dialects.mysql import CHAR
 from sqlalchemy.types import NullType
 
@@ -10,6 +10,7 @@ from monitor.source.dialects.base import NUMBER_PATTERN, Dialect
 from monitor.sql import ONE, ZERO, Sql, constant, divide, only, quoted
 
 _TIMESTAMP = 7  # the protocol's code for the type that the server converts to the session's zone
+HASH_JOINS = "join_cache_level = 4, join_buffer_size = 64 << 20, join_buffer_space_limit = 256 << 20"
 _EPOCH = quoted("1970-01-01 00:00:00")
 
 
@@ -18,8 +19,9 @@ class MySQL(Dialect):
 
     def engine(self, url: URL, timeout: float) -> Engine:
         def prepare(connection: Any, _: Any) -> None:
-            if "MariaDB" in connection.get_server_info():
-                limits = f"max_statement_time = {timeout}, join_cache_level = 4"  # level 4 allows hash joins
+            self._is_mariadb = "MariaDB" in connection.get_server_info()
+            if self._is_mariadb:
+                limits = f"max_statement_time = {timeout}"
             else:
                 limits = f"max_execution_time = {int(timeout * 1000)}"
             with connection.cursor() as cursor:
@@ -30,6 +32,11 @@ class MySQL(Dialect):
         engine = open_engine(url, connect_args={"connect_timeout": min(timeout, CONNECT_TIMEOUT), **patience})
         event.listen(engine, "connect", prepare)
         return engine
+
+    def join_in_bulk(self, connection: Connection) -> None:
+        # Not for every source: once allowed, MariaDB prefers a hash join even to a lookup in an index.
+        if self._is_mariadb:
+            connection.exec_driver_sql(f"SET SESSION {HASH_JOINS}")
 
     def is_instant(self, description: Sequence[Any]) -> bool:
         return bool(description[1] == _TIMESTAMP)
