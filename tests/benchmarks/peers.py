@@ -26,6 +26,7 @@ from tests.servers import free_port, http_get, require, wait_until
 from tests.world import SHARED
 
 ENVIRONMENTS = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "model-monitor/peers"
+UNDECLARED = {"nannyml": ["statsmodels"], "evidently": ["pandas<3"]}  # what they need in order to import
 COLUMNS = [f"{metric}_{window}" for window in ("24h", "7d", "30d") for metric in ("mae", "rmse", "mape")]
 
 
@@ -33,7 +34,8 @@ def python_with(tool):
     directory = ENVIRONMENTS / tool
     if not (directory / "ready").exists():
         subprocess.run([sys.executable, "-m", "venv", directory], check=True)
-        subprocess.run([directory / "bin/pip", "install", "-q", tool, "sqlalchemy", "psycopg2-binary"], check=True)
+        packages = [tool, *UNDECLARED.get(tool, []), "sqlalchemy", "psycopg2-binary"]
+        subprocess.run([directory / "bin/pip", "install", "-q", *packages], check=True)
         (directory / "ready").touch()
     return directory / "bin/python"
 
