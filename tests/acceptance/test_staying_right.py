@@ -279,3 +279,10 @@ def test_a_replaced_sqlite_file_is_read_anew(project, sqlite, tmp_path):
         new.execute("UPDATE a SET v = 3, stamp = 99 WHERE id = 1")
     copy.replace(path)
     assert totals(project.cycle(NOW)) == (40, 41)
+
+
+def test_actuals_are_right_in_a_column_that_held_only_nulls_at_first(project, any_db):
+    any_db.create("p", "id int, m text, t instant, v float, y float, stamp int", [(1, "m", T0, 3, None, 1)])
+    project.configure(any_db, predictions=P, actuals={"value": "y"}, audit="0s").cycle(NOW)
+    any_db.execute("UPDATE p SET y = 5, stamp = 2")
+    assert totals(project.cycle(NOW)) == (1, 2)

@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import BINARY, URL, Connection, Engine, case, cast, event, func, literal_column, type_coerce
+from sqlalchemy import BINARY, URL, Connection, Double, Engine, case, cast, event, func, literal_column, type_coerce
 from sqlalchemy.dialects.mysql import CHAR
 from sqlalchemy.types import NullType
 
@@ -42,7 +42,7 @@ class MySQL(Dialect):
         return bool(description[1] == _TIMESTAMP)
 
     def number(self, value: Sql) -> Sql:
-        return value + constant(0.0)
+        return type_coerce(value, Double) + constant(0.0)  # typed, or + on text would concatenate
 
     def text_number(self, text: Sql) -> Sql:
         return only(text.regexp_match(quoted(NUMBER_PATTERN)), self.number(text))
