@@ -4,6 +4,7 @@ from itertools import count
 import pytest
 from hypothesis import HealthCheck, settings
 
+from monitor.garbage import collect_safely
 from tests.servers import MariaDB, Postgres, Trino
 from tests.world import Db, Project
 
@@ -11,6 +12,7 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+collect_safely()  # tests also run cycles without going through the command
 _schemas = count()
 
 

@@ -10,6 +10,7 @@ from monitor import __version__
 from monitor.cli import analysing, reading, running, starting
 from monitor.cli.console import plain, start_logging
 from monitor.errors import MonitorError
+from monitor.garbage import collect_safely
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
@@ -44,6 +45,7 @@ def _options(
 
 
 def main() -> None:
+    collect_safely()
     start_logging()
     try:
         app(prog_name="model-monitor")
