@@ -42,13 +42,14 @@ class Intake:
         # Any row of a file may change, whatever its stamp, so files are read whole whenever one of them has changed.
         digest = source.files.digest if source.files else ""
         is_remapped = state.mapping != self.settings.mapping_signature
-        if is_remapped or digest != state.files:
+        starts_over = is_remapped or digest != state.files
+        if starts_over or state.unread_before is not None:
             self._refuse_emptied(())
+        if starts_over:
             state.cursors = {} if digest else source.watch.note(now)
             state.remapped |= is_remapped and bool(self.shelf.model_ids)
             state.mapping, state.files, state.unread_before = self.settings.mapping_signature, digest, self.grid.last
         if state.unread_before is not None:
-            self._refuse_emptied(())
             self._read_all(now, state.unread_before)
         if digest or self._has_read_all:
             return

@@ -11,7 +11,7 @@ from sqlalchemy import Connection, Select, literal_column, select, true
 from monitor.config import Column, SourceSettings, Table
 from monitor.errors import ConfigError, did_you_mean
 from monitor.source.database import Database, Rejected
-from monitor.source.fields import NUMBERS, TIMES, Field, Kind, Side, classify, spells_dates
+from monitor.source.fields import NUMBERS, TEXTS, TIMES, Field, Kind, Side, classify, spells_dates
 from monitor.source.relation import Relation
 from monitor.sql import constant
 
@@ -31,11 +31,10 @@ class KeyPart:
         if self.is_time:
             same_unit = (p.kind, p.per_second) == (a.kind, a.per_second)
             return same_unit and (p.kind in (Kind.INSTANT, Kind.NUMBER) or (p.kind in _LOCAL and p.zone == a.zone))
-        return p.kind is not Kind.UNKNOWN and (p.kind is a.kind or {p.kind, a.kind} <= _ANY_TEXT)
+        return p.kind is not Kind.UNKNOWN and (p.kind is a.kind or (p.kind in TEXTS and a.kind in TEXTS))
 
 
 _LOCAL = (Kind.LOCAL, Kind.DATE)
-_ANY_TEXT = {Kind.TEXT, Kind.NUMBER_TEXT, Kind.ISO_TEXT}
 
 
 @dataclass(frozen=True)
@@ -129,7 +128,7 @@ class _Resolver:
         a = self.field(columns[1], "actuals.key") if self.a else p
         is_time = position == self.settings.time_in_key or p.kind in TIMES or a.kind in TIMES
         if is_time and position != self.settings.time_in_key and Kind.TEXT in (p.kind, a.kind):
-            is_time = not {p.kind, a.kind} <= _ANY_TEXT  # free text that happens to hold dates
+            is_time = p.kind not in TEXTS or a.kind not in TEXTS  # free text that happens to hold dates
         if is_time:
             self.time(columns[0], "predictions.key")
             if self.a:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import CTE, Subquery, and_, func, or_, select
+from sqlalchemy import CTE, Function, Subquery, and_, func, or_, select
 
 from monitor.source.dialects import Dialect
 from monitor.sql import ONE, ZERO, Sql, only
@@ -25,9 +25,8 @@ def merge_repeats(
     extras = [func.rank().over(partition_by=same, order_by=order).label("place")] if order else []
     if time_may_move:
         for name, by_time in (("latest", dialect.newest_first(rows.c.moment)), ("earliest", rows.c.moment)):
-            extras.append(
-                func.first_value(rows.c.moment).over(partition_by=same, order_by=[*order, by_time]).label(name)
-            )
+            first = Function("first_value", rows.c.moment)  # Trino's driver makes func.first_value uncacheable
+            extras.append(first.over(partition_by=same, order_by=[*order, by_time]).label(name))
     ranked = select(rows, *extras).subquery() if extras else rows
     wins = [ranked.c.place == ONE] if order else []
     if time_may_move:

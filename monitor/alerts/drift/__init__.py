@@ -13,9 +13,10 @@ from zlib import crc32
 import numpy as np
 from numpy.typing import NDArray
 
-from monitor.alerts.drift.buckets import Errors, Ints, Pace, pace_of
+from monitor.alerts.drift.buckets import Errors, Pace, pace_of
 from monitor.alerts.drift.evidence import Evidence, weigh
 from monitor.alerts.drift.reference import Reference, fit, select
+from monitor.metrics.sums import Ints
 
 __all__ = ["Errors", "Verdict", "judge", "span"]
 

@@ -6,12 +6,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
-Ints = NDArray[np.int64]
-
-DAY = 86400
+from monitor.metrics.sums import Bools, Floats, Ints
+from monitor.times import DAY
 
 
 @dataclass(frozen=True)
@@ -30,7 +27,7 @@ class Errors:
     def columns(self) -> tuple[Floats, ...]:
         return self.n, self.weight, self.abs_error, self.squared_error, self.error, self.abs_actual, self.max_error
 
-    def take(self, rows: slice | NDArray[np.bool_]) -> Errors:
+    def take(self, rows: slice | Bools) -> Errors:
         return Errors(self.bucket[rows], *(column[rows] for column in self.columns()))
 
     def between(self, start: int, end: int) -> Errors:

@@ -7,8 +7,10 @@ from math import nan
 
 import numpy as np
 
-from monitor.alerts.drift.buckets import DAY, Errors, Floats, Ints, Pace, rising_cap, slots, tame
+from monitor.alerts.drift.buckets import Errors, Pace, rising_cap, slots, tame
 from monitor.alerts.drift.reference import LARGEST_RATIO, Reference
+from monitor.metrics.sums import Floats, Ints
+from monitor.times import DAY
 
 TOLERANCE = 1.05  # a smaller rise never fires, however certain
 FIRE = 3.53  # standard deviations, for a window of a day

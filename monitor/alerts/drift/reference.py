@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from monitor.alerts.drift.buckets import Errors, Floats, Ints, Pace, slots, tame
+from monitor.alerts.drift.buckets import Errors, Pace, slots, tame
+from monitor.metrics.sums import Floats, Ints
 
 LARGEST_RATIO = 1e6  # keeps one absurd bucket from wiping out the precision of running sums
 INCIDENT = 4.0  # a day this many robust deviations above the median is no part of what is usual
