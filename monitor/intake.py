@@ -6,16 +6,16 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 
 from monitor.errors import SourceError
 from monitor.ledger import Ledger
-from monitor.metrics.sums import CellKey, Chunk
+from monitor.metrics.sums import Cell, CellKey, Chunk, Label
 from monitor.restate import purge_reach, purge_reach_after_remapping, restate
 from monitor.source.actuals import season_reach
 from monitor.source.changes import Stretch, stretches_of
 from monitor.source.fields import Side
 from monitor.source.names import refuse_excess
 from monitor.source.reader import Source
-from monitor.source.sweep import Pace, gather, sweep, try_read
+from monitor.source.sweep import Pace, bundle, gather, sweep, try_read
 from monitor.store import alert_log, reports
-from monitor.store.buckets import Profile, Restatement
+from monitor.store.buckets import Profile, Restatement, Stored
 
 log = logging.getLogger(__name__)
 Progress = Callable[[str, float], None]  # what is being done, and the share of it that is
@@ -67,7 +67,7 @@ class Intake:
         if whole_round:
             everything = Stretch(self._oldest, self.grid.last)
             for part in sweep(self.source, everything, self.pace, self._reporter("auditing")):
-                self._count_repairs(self._absorb(part, now), now)
+                self._count_repairs(self._absorb([part], now), now)
             self._has_read_all = True
             return
         deadline, seconds = time.perf_counter() + budget, 0.0
@@ -78,7 +78,7 @@ class Intake:
             if chunk is None:
                 state.audit_span = max(1, state.audit_span // 8)
                 continue
-            self._count_repairs(self._absorb(chunk, now), now)
+            self._count_repairs(self._absorb([chunk], now), now)
             seconds = time.perf_counter() - began
             target = self.pace.target(budget * 0.4, 2)
             # Capped, since a quick read of a sparse stretch says nothing of the next.
@@ -94,7 +94,7 @@ class Intake:
             if self._has_read_all or self.state.remapped or not self._finds_more_losses(real, look_back, now):
                 cells = {(model, bucket) for model, buckets in real.items() for bucket in buckets}
                 for chunk in gather(self.source, stretches_of((bucket, model) for model, bucket in cells), self.pace):
-                    change = self._absorb(chunk, now, cells)
+                    change = self._absorb([chunk], now, cells)
                     self.repairs += 0 if self.state.remapped else len({*change.put, *change.drop} & cells)
                 break
             due, look_back = real, look_back * 8
@@ -105,25 +105,30 @@ class Intake:
         if unplaced := self.source.rows_without_time():
             log.warning("source %s: %d rows have no readable time, and fall in no bucket", self.settings.name, unplaced)
         for chunk in sweep(self.source, Stretch(self._oldest, stop), self.pace, self._reporter("reading")):
-            self._absorb(chunk, now)
+            self._absorb([chunk], now)
             self.state.unread_before = chunk.start  # saved with the next chunk
         self.state.unread_before, self._has_read_all = None, stop == self.grid.last
         self.shelf.save()
 
     def _reread(self, stretches: Iterable[Stretch], now: float) -> None:
         kept = [s._replace(start=max(s.start, self._oldest)) for s in stretches if s.stop > self._oldest]
-        for chunk in gather(self.source, kept, self.pace):
-            self._absorb(chunk, now)
+        for chunks in bundle(gather(self.source, kept, self.pace)):
+            self._absorb(chunks, now)
 
-    def _absorb(self, chunk: Chunk, now: float, accepted: Collection[CellKey] = ()) -> Restatement:
-        stored = self.buckets.cells(chunk.start, chunk.stop, chunk.models)
-        change = restate(self.shelf.layout, stored, chunk.cells, now, accepted)
+    def _absorb(self, chunks: Sequence[Chunk], now: float, accepted: Collection[CellKey] = ()) -> Restatement:
+        stored, read, labels = dict[CellKey, Stored](), dict[CellKey, Cell](), dict[int, Label]()
+        with self.shelf.store.connect():
+            for chunk in chunks:
+                stored |= self.buckets.cells(chunk.start, chunk.stop, chunk.models)
+                read |= chunk.cells
+                labels |= chunk.labels
+        change = restate(self.shelf.layout, stored, read, now, accepted)
         if change:
             models = {model for model, _ in change.put}
-            if not (models <= self.shelf.model_ids.keys() and chunk.labels.keys() <= self.shelf.labels.keys()):
-                labels = self.shelf.labels | chunk.labels
-                refuse_excess(self.settings, list(models | self.shelf.model_ids.keys()), labels.values())
-            self.buckets.apply(change, chunk.labels, now)
+            if not (models <= self.shelf.model_ids.keys() and labels.keys() <= self.shelf.labels.keys()):
+                everything = self.shelf.labels | labels
+                refuse_excess(self.settings, list(models | self.shelf.model_ids.keys()), everything.values())
+            self.buckets.apply(change, labels, now)
             self.ledger.follow(change)
         return change
 

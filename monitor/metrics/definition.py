@@ -16,6 +16,7 @@ class Pair:
 
     y: Sql
     p: Sql
+    e: Sql  # p − y
     quantiles: Mapping[float, Sql]
     earlier: Sql  # the actual one season before
     scale: Sql  # the series' mean seasonal change before `scale_until`
@@ -24,10 +25,6 @@ class Pair:
     def has(self, *others: Sql) -> Sql:
         """Whether the pair is scored and these are known too."""
         return and_(*(value.is_not(None) for value in (self.y, *others)))
-
-    @property
-    def e(self) -> Sql:
-        return self.p - self.y
 
 
 @dataclass(frozen=True)

@@ -110,6 +110,11 @@ class Chunk:
     cells: dict[CellKey, Cell]
     labels: dict[int, Label]
 
+    @property
+    def rows(self) -> int:
+        """That the source sent."""
+        return sum(1 if cell.parts is None else len(cell.parts) for cell in self.cells.values())
+
 
 @dataclass(frozen=True)
 class Series:

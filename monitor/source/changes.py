@@ -112,13 +112,15 @@ class Watch:
 
 
 def stretches_of(touched: Iterable[tuple[int, str | None]]) -> list[Stretch]:
-    """Runs of adjacent buckets, newest first."""
+    """Runs of adjacent buckets, newest first. Neighbours with no model in common stay apart, or the run would read
+    every model in every bucket.
+    """
     models: dict[int, set[str | None]] = {}
     for bucket, model in touched:
         models.setdefault(bucket, set()).add(model)
     runs: list[tuple[int, int, set[str | None]]] = []
     for bucket in sorted(models, reverse=True):
-        if runs and runs[-1][0] == bucket + 1:
+        if not models[bucket].isdisjoint(models.get(bucket + 1, ())):
             runs[-1][2].update(models[bucket])
             runs[-1] = (bucket, *runs[-1][1:])
         else:

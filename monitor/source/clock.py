@@ -75,6 +75,12 @@ class Clock:
             return self.dialect.floor(divide(self._month(seconds), constant(float(grid.size.months))))
         return self.dialect.floor(divide(seconds, constant(float(grid.size.seconds))))
 
+    def bucket_start(self, grid: Grid) -> Sql | None:
+        """A time in the column's own type that is the same for a whole bucket, where that is quicker than `bucket`."""
+        if grid.follows_calendar or self.field.kind not in (Kind.INSTANT, Kind.LOCAL) or self._is_local:
+            return None
+        return self.dialect.round_down(self.sql, to_datetime(grid.start(grid.first)), int(grid.size.seconds))
+
     def position(self, grid: Grid, *, months: bool, calendar: bool) -> Sql:
         """Microseconds on a scale where a fixed step leads one season or one bucket on."""
         if not months:

@@ -1,6 +1,7 @@
 """Pairing: one row for each prediction of a span of time, with all that a metric can ask of it."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from sqlalchemy import FromClause, Subquery, and_, bindparam, case, func, null, select, true
 from sqlalchemy.types import NullType
@@ -19,12 +20,14 @@ from monitor.times import EARLIEST
 
 @dataclass(frozen=True)
 class Pairs:
-    """Columns of `rows`: model0…, bucket, part0… (the breakdowns), y (NULL unless scored), p, weight, and the marks
-    joined, answered, conflict and negative_weight (1 or NULL). With `detail`, also key0… and moment (microseconds).
+    """Columns of `rows`: model0…, bucket, part0… (the breakdowns), y (NULL unless scored), p, e, weight, and the
+    marks joined, answered, conflict and negative_weight (1 or NULL). With `detail`, also key0… and moment
+    (microseconds).
     """
 
     rows: Subquery
     levels: tuple[float, ...]
+    bucket_number: Callable[[Sql], Sql] = lambda bucket: bucket  # without `detail`, `bucket` may only tell them apart
 
     def column(self, name: str) -> Sql:
         return self.rows.c.get(name, null())
@@ -38,7 +41,7 @@ class Pairs:
     def pair(self) -> Pair:
         quantiles = dict(zip(self.levels, self.numbered("quantile"), strict=True))
         y, p, earlier, scale, benchmark = map(self.column, ("y", "p", "earlier", "scale", "benchmark"))
-        return Pair(y, p, quantiles, earlier, scale, benchmark)
+        return Pair(y, p, self.rows.c.get("e", p - y), quantiles, earlier, scale, benchmark)
 
 
 def spans_for(settings: SourceSettings, start: float, stop: float) -> Spans:
@@ -60,10 +63,20 @@ def pairs(scope: Scope, *, some_models: bool = False, key_range: bool = False, d
     from `lowest_key` to `highest_key`.
     """
     settings, mapping = scope.settings, scope.mapping
-    is_unique = mapping.predictions_are_unique and mapping.actuals_are_unique
     time_may_move = mapping.time.side == "a" and settings.time_in_key is None and not mapping.actuals_are_unique
     joined = _join(scope, some_models, key_range, time_may_move)
     columns = _values(scope, joined)
+    start = joined.clock(mapping.time).bucket_start(settings.grid)
+    if start is not None and not detail and settings.actuals.missing is None:
+        found = _merge(scope, joined, columns | {"bucket": start}, detail, time_may_move)
+        return replace(found, bucket_number=lambda time: scope.clock(mapping.time, time).bucket(settings.grid))
+    return _merge(scope, joined, columns, detail, time_may_move)
+
+
+def _merge(scope: Scope, joined: Rows, columns: dict[str, Sql], detail: bool, time_may_move: bool) -> Pairs:
+    """One row for each pair, however often the tables repeat it."""
+    settings, mapping = scope.settings, scope.mapping
+    is_unique = mapping.predictions_are_unique and mapping.actuals_are_unique
     if detail or settings.forecast or not is_unique:
         columns |= joined.keys | {"moment": joined.clock(mapping.time).micros()}
         if settings.forecast:
@@ -168,6 +181,7 @@ def _complete(scope: Scope, rows: FromClause) -> Pairs:
         columns["negative_weight"] = only(and_(is_usable, columns["y"].is_not(None), rows.c.weight < ZERO))
         is_usable = and_(is_usable, rows.c.weight >= ZERO)
     columns["y"] = only(is_usable, columns["y"])
+    columns["e"] = rows.c.p - columns["y"]  # once, rather than in each of a dozen sums
     complete = select(*(sql.label(name) for name, sql in columns.items())).select_from(source)
     return Pairs(scope.dialect.once(complete).subquery("pairs"), tuple(sorted(settings.predictions.quantiles)))
 

@@ -26,6 +26,7 @@ from monitor.sql import ONE
 from monitor.times import DAY
 
 _REINSPECT_SECONDS = 600  # a dropped unique index must not go unnoticed for long
+_LONG_READ_ROWS = 200_000
 _MAX_NAMED_MODELS = 20  # past this, a filter on models costs more than it saves
 
 
@@ -137,9 +138,8 @@ class Source:
         self, years: Years, some_models: bool, key_range: bool
     ) -> tuple[Select[Any], totals.Aggregates, Bounds]:
         scope = Scope(self.settings, self.mapping, self.database.dialect, years)
-        return *totals.by_bucket(
-            self.settings, pairs(scope, some_models=some_models, key_range=key_range)
-        ), scope.bounds
+        found = pairs(scope, some_models=some_models, key_range=key_range)
+        return *totals.by_bucket(self.settings, found), scope.bounds
 
     def _dense_keys(self, connection: Connection, years: Years, spans: Spans) -> dict[str, Any]:
         """Where keys rise with time, a span's actuals lie together in their index, and one pass over it finds them."""
@@ -148,6 +148,8 @@ class Source:
         if lowest is None or not highest - lowest < 3 * count:
             return {}
         self.database.dialect.join_in_bulk(connection)
+        if count > _LONG_READ_ROWS:
+            self.database.dialect.read_at_length(connection)
         return {"lowest_key": lowest, "highest_key": highest}
 
     def _build_key_statement(self, years: Years) -> tuple[Executable, Bounds]:

@@ -1,6 +1,7 @@
 """Merging the rows that stand for one thing: the last to arrive counts, and conflicts are flagged."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from sqlalchemy import CTE, Function, Subquery, and_, func, or_, select
 
@@ -25,7 +26,7 @@ def merge_repeats(
     extras = [func.rank().over(partition_by=same, order_by=order).label("place")] if order else []
     if time_may_move:
         for name, by_time in (("latest", dialect.newest_first(rows.c.moment)), ("earliest", rows.c.moment)):
-            first = Function("first_value", rows.c.moment)  # Trino's driver makes func.first_value uncacheable
+            first: Function[Any] = Function("first_value", rows.c.moment)  # func.first_value is uncached with Trino
             extras.append(first.over(partition_by=same, order_by=[*order, by_time]).label(name))
     ranked = select(rows, *extras).subquery() if extras else rows
     wins = [ranked.c.place == ONE] if order else []

@@ -2,9 +2,12 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 
 from monitor.metrics.sums import Chunk
 from monitor.source.changes import Stretch
@@ -13,6 +16,8 @@ from monitor.source.reader import Source, TooManyRows
 from monitor.source.totals import MAX_ROWS
 
 CONNECTIONS = 2
+_BUNDLE_ROWS = 2000
+_TURN_SECONDS = 0.1
 
 
 @dataclass
@@ -33,8 +38,7 @@ class Pace:
         """How many buckets to read next, so that it takes about `target` seconds."""
         if chunk.cells:
             self.overhead = min(self.overhead or seconds, seconds)
-        rows = sum(1 if cell.parts is None else len(cell.parts) for cell in chunk.cells.values())
-        return max(1, int(span * min(8, target / max(seconds, 1e-6), MAX_ROWS / 3 / max(rows, 1))))
+        return max(1, int(span * min(8, target / max(seconds, 1e-6), MAX_ROWS / 3 / max(chunk.rows, 1))))
 
 
 def sweep(
@@ -65,7 +69,7 @@ def sweep(
                 unread, span = high, max(1, (high - low) // 8)
                 reading.clear()
                 continue
-            target = min(pace.target(0.75, 8), source.database.timeout / 4)
+            target = min(pace.target(1, 8), source.database.timeout / 4)
             span = pace.next_span(high - low, chunk, seconds, target)
             if not chunk.cells and unread > oldest:
                 before = source.edge(oldest, unread, newest=True)
@@ -104,8 +108,10 @@ def gather(source: Source, stretches: Sequence[Stretch], pace: Pace) -> Iterator
                 return
             batch = [left.popleft() for _ in range(min(width, len(left)))]
             short = [stretch for stretch in batch if _is_short(stretch, pace)]
-            run = pool.map if len(short) > 1 else map  # a lone read needs no thread
-            answers = iter(run(lambda stretch: try_read(source, *stretch), short))
+            size = max(1, min(int(_TURN_SECONDS / (fastest or 1)), len(short) // 4))
+            turns = [short[at : at + size] for at in range(0, len(short), size)]
+            run = pool.map if len(turns) > 1 else map  # a lone read needs no thread
+            answers = chain.from_iterable(run(partial(_read_in_turn, source), turns))
             for stretch in batch:
                 chunk, seconds = next(answers) if stretch in short else (None, 0)
                 if chunk is None:
@@ -114,6 +120,32 @@ def gather(source: Source, stretches: Sequence[Stretch], pace: Pace) -> Iterator
                     fastest = min(fastest or seconds, seconds)
                     yield chunk
             width = min(width * 8, 128)
+
+
+def _read_in_turn(source: Source, stretches: Sequence[Stretch]) -> list[tuple[Chunk | None, float]]:
+    """In one transaction, where each read is of a few models and so costs little more than opening one."""
+
+    def read_all(_: object = None) -> list[tuple[Chunk | None, float]]:
+        return [try_read(source, *stretch) for stretch in stretches]
+
+    if len(stretches) > 1 and all(source.can_select(stretch.models) for stretch in stretches):
+        with suppress(TimedOut):
+            return source.database.run(read_all)
+    return read_all()
+
+
+def bundle(chunks: Iterable[Chunk]) -> Iterator[list[Chunk]]:
+    """Small chunks together, since storing one costs about as much as storing a hundred."""
+    waiting: list[Chunk] = []
+    rows = 0
+    for chunk in chunks:
+        waiting.append(chunk)
+        rows += chunk.rows
+        if rows > _BUNDLE_ROWS:
+            yield waiting
+            waiting, rows = [], 0
+    if waiting:
+        yield waiting
 
 
 def _is_short(stretch: Stretch, pace: Pace) -> bool:

@@ -1,7 +1,7 @@
 """Adding pairs up in the source, and turning the answer into cells."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -65,11 +65,13 @@ def by_bucket(settings: SourceSettings, pairs: Pairs) -> tuple[Select[Any], Aggr
         which = union_all(*(select(constant(i).label("which")) for i in range(len(parts)))).subquery("breakdowns")
         value = case(*((which.c.which == constant(i), part) for i, part in enumerate(parts)))
         spread = select(pairs.rows, which.c.which, value.label("label")).select_from(pairs.rows.join(which, true()))
-        pairs = Pairs(spread.subquery("spread"), pairs.levels)
-    groups = [*pairs.numbered("model"), pairs.rows.c.bucket]
-    groups += [pairs.rows.c.which, pairs.rows.c.label] if parts else []
+        pairs = replace(pairs, rows=spread.subquery("spread"))
+    models, bucket = pairs.numbered("model"), pairs.rows.c.bucket
+    labels = [pairs.rows.c.which, pairs.rows.c.label] if parts else []
     sums = aggregates(settings.catalog, pairs)
-    return select(*groups, *sums.columns).group_by(*groups).limit(constant(MAX_ROWS + 1)), sums
+    listed = select(*models, pairs.bucket_number(bucket), *labels, *sums.columns)
+    grouped = listed.group_by(*models, bucket, *labels).limit(constant(MAX_ROWS + 1))
+    return grouped.execution_options(many_numbers=True), sums
 
 
 def decode(settings: SourceSettings, sums: Aggregates, rows: Rows) -> tuple[dict[CellKey, Cell], dict[int, Label]]:

@@ -60,7 +60,7 @@ class Restatement:
 class Buckets:
     def __init__(self, shelf: Shelf) -> None:
         self.shelf = shelf
-        self._upsert = shelf.store.upsert(tables.buckets)
+        self._upsert = shelf.store.upsert_text(tables.buckets)
         self._names: dict[int, str] = {}
 
     def _rows(self, statement: Any, **values: Any) -> Sequence[Any]:
@@ -115,23 +115,16 @@ class Buckets:
             shelf.register(connection, (model for model, _ in change.put), labels)
             ids, layout_id = shelf.model_ids, shelf.layout_id(connection)
             rows = [
-                {
-                    "model_id": ids[model],
-                    "bucket": bucket,
-                    "layout_id": layout_id,
-                    "predictions": cell.total.item(predictions),
-                    "remaining": cell.remaining,
-                    "lost_at": cell.lost_at,
-                    "total": pack(cell.total),
-                    "parts": None if cell.parts is None else pack(cell.parts),
-                }
-                for (model, bucket), cell in sorted(change.put.items())
+                (ids[model], bucket, layout_id, total.item(predictions), left, since, pack(total), _pack_any(parts))
+                for (model, bucket), (total, parts, left, since) in sorted(change.put.items())
             ]
+            if rows:
+                connection.exec_driver_sql(self._upsert, rows)
             marks = [
                 {"model": ids[m], "at": b, "left": left, "since": at} for (m, b), (left, at) in change.marks.items()
             ]
             drops = [{"model": ids[model], "at": bucket} for model, bucket in change.drop]
-            for statement, batch in ((self._upsert, rows), (_MARK, marks), (_DROP, drops)):
+            for statement, batch in ((_MARK, marks), (_DROP, drops)):
                 if batch:
                     connection.execute(statement, batch)
             for model in change.reopen:
@@ -170,3 +163,7 @@ class Buckets:
             if connection.execute(dropping, {"source": self.shelf.source_id}).rowcount:
                 of_source = _M.source_id == self.shelf.source_id
                 connection.execute(tables.models.update().where(of_source).values(revision=self.shelf.revision))
+
+
+def _pack_any(sums: Floats | None) -> bytes | None:
+    return None if sums is None else pack(sums)

@@ -64,6 +64,11 @@ class Store:
         """An INSERT that can take an ON CONFLICT clause."""
         return sqlite.insert(into) if self.is_sqlite else postgresql.insert(into)
 
+    def upsert_text(self, into: Table) -> str:
+        """`upsert` for the driver itself, of tuples in the order of the columns: twice as quick for many rows."""
+        dialect = type(self.engine.dialect)(paramstyle="qmark" if self.is_sqlite else "format")  # type: ignore[call-arg]
+        return str(self.upsert(into).compile(dialect=dialect))
+
     def upsert(self, into: Table) -> Any:
         insert = self.insert(into)
         changes = {column.name: insert.excluded[column.name] for column in into.c if not column.primary_key}

@@ -56,9 +56,17 @@ def late_actuals(project, url, now):
     return cycle_seconds(project, now)
 
 
+def run_from_nothing(url):
+    with scratch_project() as project:
+        return command(project.configure(url=url, audit="0s", **BENCH_MAPPING), "run", "--once")
+
+
 def measure(url):
     script, per_step = (SHARED / "bench/baseline.sql").read_text(), PAIRS // (30 * 288)
-    baseline = timed(lambda: sql(url, script), 5)
+    # In turns, since the machine's speed wanders.
+    rounds = [(timed(lambda: sql(url, script)), run_from_nothing(url)) for _ in range(5)]
+    baseline = statistics.median(seconds for seconds, _ in rounds)
+    first_run = sorted((run for _, run in rounds), key=lambda run: run.seconds)[2]
     show("work", "time", "against the baseline", "memory")
     show("baseline.sql", duration(baseline), "", "")
 
@@ -76,7 +84,8 @@ def measure(url):
 
     with scratch_project() as project:
         project.configure(url=url, audit="0s", **BENCH_MAPPING)
-        show_run("the first run", command(project, "run", "--once"))
+        show_run("the first run", first_run)
+        command(project, "run", "--once")
         show_run("`explain` over 24h", command(project, "explain", "model-7", "--window", "24h"))
         show_run("`check`", command(project, "check"))
         seconds, now = steady(project, url, per_step)

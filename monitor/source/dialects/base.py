@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any
 
 from sqlalchemy import URL, Connection, Double, Engine, Select, String, case, cast, func
@@ -44,6 +45,9 @@ class Dialect(ABC):
     def join_in_bulk(self, connection: Connection) -> None:  # noqa: B027
         """For this transaction: looking rows up one by one would be slow."""
 
+    def read_at_length(self, connection: Connection) -> None:  # noqa: B027
+        """For this transaction: it adds up so many rows that preparing well pays."""
+
     def interrupt(self, driver_connection: Any) -> None:  # noqa: B027
         """Abort the running statement from another thread, where the driver has no time-out of its own."""
 
@@ -64,6 +68,10 @@ class Dialect(ABC):
 
     def floor(self, value: Sql) -> Sql:
         return func.floor(value)
+
+    def round_down(self, time: Sql, origin: datetime, seconds: int) -> Sql | None:
+        """A timestamp at the last whole step from `origin`; None where that is no quicker than `epoch`."""
+        return None
 
     def step(self, value: Sql, edges: Sequence[float], levels: Sequence[float]) -> Sql:
         """`levels[i]`, where `value` has reached `i` of the ascending edges."""

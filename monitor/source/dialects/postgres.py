@@ -29,6 +29,8 @@ class Postgres(Dialect):
             use_native_hstore=False,
         )
         event.listen(engine, "connect", _prepare)
+        event.listen(engine, "do_execute", _choose_format)
+        self._server = engine.dialect
         return engine
 
     def begin(self, connection: Connection, timeout: float) -> None:
@@ -43,6 +45,13 @@ class Postgres(Dialect):
     def join_in_bulk(self, connection: Connection) -> None:
         # A fresh range looks empty to the planner, which would then compare every row with every other.
         connection.exec_driver_sql("SET LOCAL enable_nestloop = off")
+
+    def read_at_length(self, connection: Connection) -> None:
+        # Where the server allows it. Plain compiling saves a tenth; optimizing would cost more than it saves.
+        connection.exec_driver_sql(
+            "SET LOCAL jit TO DEFAULT; SET LOCAL jit_above_cost = 0; "
+            "SET LOCAL jit_inline_above_cost = -1; SET LOCAL jit_optimize_above_cost = -1"
+        )
 
     def interrupt(self, driver_connection: Any) -> None:
         sever(driver_connection.fileno())
@@ -59,6 +68,11 @@ class Postgres(Dialect):
     def timestamp(self, seconds: Sql) -> Sql:
         return func.to_timestamp(seconds)
 
+    def round_down(self, time: Sql, origin: datetime, seconds: int) -> Sql | None:
+        if (self._server.server_version_info or ()) < (14,):
+            return None
+        return func.date_bin(quoted(f"{seconds} seconds"), time, quoted(origin.isoformat()))
+
     def step(self, value: Sql, edges: Sequence[float], levels: Sequence[float]) -> Sql:
         at, to = (literal_column(f"(ARRAY{list(row)}::float8[])", ARRAY(Double)) for row in (edges, levels))
         level: Sql = to[func.width_bucket(value, at) + ONE]
@@ -66,6 +80,11 @@ class Postgres(Dialect):
 
     def once(self, rows: Select[Any]) -> Select[Any]:
         return rows.offset(ZERO)
+
+
+def _choose_format(cursor: Any, _statement: str, _values: Any, context: Any) -> None:
+    if context.execution_options.get("many_numbers"):
+        cursor.format = 1  # binary: spelling doubles out and parsing them is most of the cost of a long answer
 
 
 def _prepare(connection: Any, _: Any) -> None:
