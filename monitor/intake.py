@@ -39,19 +39,21 @@ class Intake:
         self._has_read_all, self._just_read = False, []
         source.open()
         self._drop_expired(now)
-        # Any row of a file may change, whatever its stamp, so files are read whole whenever one of them has changed.
-        digest = source.files.digest if source.files else ""
+        files = source.files
+        added = files.added_since(state.files) if files else {}
         is_remapped = state.mapping != self.settings.mapping_signature
-        starts_over = is_remapped or digest != state.files
-        if starts_over or state.unread_before is not None:
+        if is_remapped or added is None or state.unread_before is not None:
             self._refuse_emptied(())
-        if starts_over:
-            state.cursors = {} if digest else source.watch.note(now)
+        if is_remapped or added is None:
+            state.cursors, state.files, added = ({}, files.note, {}) if files else (source.watch.note(now), {}, {})
             state.remapped |= is_remapped and bool(self.shelf.model_ids)
-            state.mapping, state.files, state.unread_before = self.settings.mapping_signature, digest, self.grid.last
+            state.mapping, state.unread_before = self.settings.mapping_signature, self.grid.last
         if state.unread_before is not None:
             self._read_all(now, state.unread_before)
-        if digest or self._has_read_all:
+        if files:
+            self._reread(source.watch.reach_of(added), now)
+            state.files = files.note
+        if files or self._has_read_all:
             return
         changes = source.watch.changes(state.cursors, now)
         self._refuse_emptied(changes.sides_with_rows)

@@ -1,7 +1,7 @@
-"""From rows with a new stamp to the buckets that they touch."""
+"""From new rows to the buckets that they touch."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,12 +9,14 @@ from sqlalchemy import Select
 
 from monitor.source.actuals import season_reach
 from monitor.source.cursor import Cursor, News, Stamps
-from monitor.source.database import Database
+from monitor.source.database import Database, Rows
 from monitor.source.fields import Field, Kind, Side
 from monitor.source.join import Scope
 from monitor.source.names import model_name
+from monitor.sql import Sql
 
 log = logging.getLogger(__name__)
+Touched = set[tuple[int, str | None]]  # buckets, each with a model or None for all
 
 
 class Stretch(NamedTuple):
@@ -52,7 +54,7 @@ class Watch:
 
     def _changes(self, saved: dict[str, Any], now: float) -> Changes:
         cursors: dict[str, Any] = {}
-        touched: set[tuple[int, str | None]] = set()
+        touched: Touched = set()
         sides: set[Side] = set()
         for name, stamps in self._stamps.items():
             cursor, news = stamps.advance(Cursor.from_json(saved[name]) if name in saved else Cursor(), now)
@@ -60,23 +62,32 @@ class Watch:
             if cursor.top is not None:
                 sides.add(stamps.field.side)
             if news:
-                touched |= self._touched(stamps, news)
-        grid = self.scope.settings.grid
-        stretches = [Stretch(grid.first, grid.last)] if self._rescales(touched) else stretches_of(touched)
-        return Changes(stretches, cursors, self._is_complete, sides)
+                touched |= self._touched(stamps.field.side, self._buckets_with(news, stamps))
+        return Changes(self._stretches(touched), cursors, self._is_complete, sides)
 
-    def _rescales(self, touched: set[tuple[int, str | None]]) -> bool:
-        """Whether rows before `scale_until` have changed, on which every bucket's MASE depends."""
-        settings = self.scope.settings
-        until = settings.scale_until
-        return until is not None and any(settings.grid.start(bucket) < until for bucket, _ in touched)
+    def reach_of(self, new_rows: Mapping[Side, Sql]) -> list[Stretch]:
+        """What the rows that pass these filters bear on."""
+        touched: Touched = set()
+        for side, condition in new_rows.items():
+            if side == "p" or self.scope.mapping.actuals:
+                touched |= self._touched(side, self.database.rows(self._statement(side, condition)))
+        return self._stretches(touched)
 
-    def _touched(self, stamps: Stamps, news: News) -> set[tuple[int, str | None]]:
-        settings, grid = self.scope.settings, self.scope.settings.grid
+    def _stretches(self, touched: Touched) -> list[Stretch]:
+        grid, until = self.scope.settings.grid, self.scope.settings.scale_until
+        if until is not None and any(grid.start(bucket) < until for bucket, _ in touched):
+            return [Stretch(grid.first, grid.last)]  # every bucket's MASE depends on the rows before that time
+        return stretches_of(touched)
+
+    def _buckets_with(self, news: News, stamps: Stamps) -> Rows:
         shape = (stamps.field, news.low is not None, news.strictly)
         if shape not in self._statements:
-            self._statements[shape] = self._statement(stamps, news)
-        rows = self.database.rows(self._statements[shape], stamps.values(news.low))
+            condition = stamps.condition(bounded=news.low is not None, strictly=news.strictly)
+            self._statements[shape] = self._statement(stamps.field.side, condition)
+        return self.database.rows(self._statements[shape], stamps.values(news.low))
+
+    def _touched(self, side: Side, rows: Rows) -> Touched:
+        settings, grid = self.scope.settings, self.scope.settings.grid
         if any(row[0] is None for row in rows):
             log.warning("source %s: new rows have no readable time, and fall in no bucket", settings.name)
         touched = {
@@ -84,7 +95,7 @@ class Watch:
             for bucket, *model in rows
             if bucket is not None and grid.first <= bucket < grid.last
         }
-        holds_actuals = stamps.field.side == "a" or not self.scope.mapping.actuals
+        holds_actuals = side == "a" or not self.scope.mapping.actuals
         if not settings.forecast or not holds_actuals or settings.scale_until is not None:
             return touched
         least, most = season_reach(settings)
@@ -93,9 +104,8 @@ class Watch:
             touched |= {(later, None) for later in range(first, last + 1)}
         return touched
 
-    def _statement(self, stamps: Stamps, news: News) -> Select[Any]:
-        scope, mapping, side = self.scope, self.scope.mapping, stamps.field.side
-        where = [stamps.condition(bounded=news.low is not None, strictly=news.strictly)]
+    def _statement(self, side: Side, condition: Sql) -> Select[Any]:
+        scope, mapping, where = self.scope, self.scope.mapping, [condition]
         time, position = mapping.time, scope.settings.time_in_key
         if mapping.actuals and position is not None:
             time = mapping.key[position].a if side == "a" else mapping.key[position].p

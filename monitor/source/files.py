@@ -1,21 +1,31 @@
 """Parquet and CSV files as tables in DuckDB."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from sqlalchemy import event
+from sqlalchemy import event, literal_column
 
 from monitor.config import SourceSettings, Table
 from monitor.errors import SourceError, Stopped
-from monitor.source.csv.roles import ROW, Usage
+from monitor.source.csv.roles import FILE, ROW, Usage
 from monitor.source.database import Database
 from monitor.source.dialects.duckdb import DuckDB
-from monitor.source.relation import Relation, describe_relation
+from monitor.source.fields import Side
+from monitor.source.relation import Relation
+from monitor.sql import Sql
 
-States = Mapping[Path, tuple[int, ...]]
+
+class State(NamedTuple):
+    size: int
+    modified: int
+    changed: int  # also when the file was moved or copied here
+
+
+States = Mapping[Path, State]
+_SIDES: tuple[Side, Side] = ("p", "a")
 _PARQUET, _CSV = (".parquet", ".parq", ".pq"), (".csv", ".tsv", ".csv.gz", ".tsv.gz")
 _MAGIC = b"PAR1"
 
@@ -28,19 +38,40 @@ class Files:
             FileSet(database, f"files{position}", Path(str(tables[0].file)), Usage.of(settings, tables))
             for position, tables in enumerate(groups)
         ]
-        self.digest = ""  # of the names, sizes and times of the files that the relations show
+        self._states: list[States] = []  # of the files that the relations show
         self.relations: tuple[Relation, Relation | None]
+        self.note: dict[str, Any] = {}  # enough to tell later whether these files are all still the same
 
     def refresh(self) -> bool:
-        """Pick up new and rewritten files. Returns whether there were any."""
-        states = [files.states() for files in self._sets]
-        digest = hashlib.sha256(repr(states).encode()).hexdigest()
-        if digest == self.digest:
+        """Pick up new and rewritten files. Returns whether more has changed than that files were added."""
+        states, before = [files.states() for files in self._sets], self.note
+        if states == self._states:
             return False
-        self.digest = ""  # after a failure half-way, the relations show no state of the files
+        self._states, self.note = [], {}  # after a failure half-way, the relations show no state of the files
         found = [files.show(own) for files, own in zip(self._sets, states, strict=True)]
-        self.relations, self.digest = (found[0], found[1] if found[1:] else None), digest
-        return True
+        self.relations, self._states = (found[0], found[1] if found[1:] else None), states
+        newest = max(state.changed for own in states for state in own.values())
+        self.note = {"newest": newest, "digest": self._digest(newest)}
+        return self.added_since(before) is None
+
+    def added_since(self, note: Mapping[str, Any]) -> dict[Side, Sql] | None:
+        """For each table with new files, a filter for their rows. None if anything else has changed, since any row of
+        a rewritten file may have.
+        """
+        if note == self.note:
+            return {}
+        if not note or self._digest(note["newest"]) != note["digest"]:
+            return None
+        filters: dict[Side, Sql] = {}
+        for side, position in zip(_SIDES, (0, -1), strict=True):
+            if new := [path for path, state in self._states[position].items() if state.changed > note["newest"]]:
+                filters[side] = literal_column(f"{side}.{FILE}").in_(self._sets[position].marks(new))
+        return filters
+
+    def _digest(self, newest: int) -> str:
+        """With the columns' types, as a new file can change how the old ones read."""
+        older = [[(path, *state) for path, state in own.items() if state.changed <= newest] for own in self._states]
+        return hashlib.sha256(repr((older, [files.types for files in self._sets])).encode()).hexdigest()
 
 
 class FileSet:
@@ -51,6 +82,7 @@ class FileSet:
 
         self.database, self.view, self.pattern, self.usage = database, view, pattern, usage
         self._csv = CsvTable(view, usage)
+        self.types: list[tuple[str, str]] = []
         self._loading: Any = None
         self._is_closed = False
         event.listen(database.engine, "engine_disposed", self._stop)
@@ -62,7 +94,7 @@ class FileSet:
             raise SourceError(f"{error.filename}: {error.strerror}") from None
         if not found:
             raise SourceError(f"{self.pattern}: no file matches")
-        return {path: (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in found.items()}
+        return {path: State(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in found.items()}
 
     def show(self, states: States) -> Relation:
         import duckdb
@@ -73,6 +105,7 @@ class FileSet:
             # Not through `Database.run`: loading may rightly take longer than a query's `timeout`.
             with closing(dialect.connect()) as self._loading:
                 self._loading.execute(f"CREATE OR REPLACE VIEW {self.view} AS {self._query(states)}")
+                self.types = [row[:2] for row in self._loading.execute(f"DESCRIBE {self.view}").fetchall()]
         except OSError as error:
             raise SourceError(f"{error.filename or self.pattern}: {error.strerror}") from None
         except duckdb.Error as error:
@@ -81,7 +114,12 @@ class FileSet:
             raise SourceError(f"{self.pattern}: {str(error).splitlines()[0][:300]}") from None
         finally:
             self._loading = None
-        return describe_relation(self.database, self.view, str(self.pattern))
+        return Relation(self.view, str(self.pattern), tuple(name for name, _ in self.types if name != FILE))
+
+    def marks(self, paths: Sequence[Path]) -> list[int | str]:
+        """What the column FILE holds in the rows of these files."""
+        numbers = self._csv.numbers
+        return [numbers.get(path, str(path)) for path in paths]
 
     def _query(self, states: States) -> str:
         from monitor.source.csv.load import path_literal
@@ -91,9 +129,9 @@ class FileSet:
             return self._csv.update(self._loading, states)
         if other := next(iter(states.keys() - set(parquet)), None):
             raise SourceError(f"{self.pattern}: matches Parquet files and also {other.name}. Narrow the pattern")
-        row = f", filename || ':' || file_row_number AS {ROW}" if ROW in self.usage.roles else ""
+        row = f", {FILE} || ':' || file_row_number AS {ROW}" if ROW in self.usage.roles else ""
         # A folder's `model=024` stays text, as it would in a CSV file.
-        options = "union_by_name = true, hive_types_autocast = false"
+        options = f"union_by_name = true, hive_types_autocast = false, filename = '{FILE}'"
         return f"SELECT *{row} FROM read_parquet([{', '.join(map(path_literal, parquet))}], {options})"
 
     def _stop(self, _: object) -> None:

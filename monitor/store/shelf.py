@@ -29,7 +29,7 @@ class State:
     grid: str = ""
     mapping: str = ""
     cursors: dict[str, Any] = field(default_factory=dict)
-    files: str = ""  # a digest of the files' names, sizes and times, as last read
+    files: dict[str, Any] = field(default_factory=dict)  # a note of them, as last read
     unread_before: int | None = None  # during a full read, the bucket that it has come back to
     remapped: bool = False  # whether that read replaces sums of another mapping
     held_rows: list[str] = field(default_factory=list)  # the tables that have ever been seen with rows

@@ -9,7 +9,9 @@ import pytest
 
 from monitor.errors import SourceError
 from monitor.source.csv import table as csv_table
+from monitor.source.reader import Source
 from tests.servers import wait_until
+from tests.world import hour
 
 HEADER = "model,id,time,forecast,actual"
 # Errors of 34.5 and -0.75 on 2 and 13 January.
@@ -30,7 +32,7 @@ def write(project, name, content):
 
 def write_parquet(project, name, query, options=""):
     with duckdb.connect() as connection:
-        connection.execute(f"COPY ({query}) TO '{project.directory / name}' (FORMAT parquet{options})")
+        connection.execute(f"COPY ({query}) TO $${project.directory / name}$$ (FORMAT parquet{options})")
     return project.directory / name
 
 
@@ -268,3 +270,45 @@ def test_running_daemon_picks_up_new_and_rewritten_files(project):
     write(project, "in/a.csv", f"{HEADER}\nm,1,{now},5,5\n")
     daemon.wait_for("mae", 1, window="24h")
     assert daemon.stop() == 0
+
+
+def write_rows(project, name, columns, rows):
+    """As CSV or as Parquet, by the name's suffix."""
+    text = write(project, "rows.txt", "".join(",".join(map(str, row)) + "\n" for row in [columns.split(), *rows]))
+    if name.endswith(".csv"):
+        text.rename(project.directory / name)
+    else:
+        write_parquet(project, name, f"FROM read_csv('{text}')")
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+@pytest.mark.parametrize("restarts", [False, True], ids=["daemon", "restarted"])
+def test_an_added_file_has_only_its_buckets_read(project, monkeypatch, suffix, restarts):
+    spans, read = [], Source.read
+    monkeypatch.setattr(Source, "read", lambda source, *span: spans.append(span[1] - span[0]) or read(source, *span))
+
+    def errors_after(name, columns, rows):
+        write_rows(project, f"{name}.{suffix}", columns, rows)
+        spans.clear()
+        if restarts:
+            project.restart()
+        project.cycle(hour(200), once=True)
+        return project.overall()["m"]["n"], project.overall()["m"]["sae"], sum(spans)
+
+    predicted, observed = "model id time forecast", "id actual stamp"
+    write_rows(project, f"p[1].{suffix}", predicted, [("m", i, hour(i), 10) for i in range(100)])
+    configure(project, f"p*.{suffix}", {"file": f"a*.{suffix}", "key": "id", "value": "actual", "arrived": "stamp"})
+    assert errors_after("a1", observed, [(i, 9, 1) for i in range(99)]) == (99, 99, 100)
+    assert errors_after("a0's", observed, [(99, 5, 2), (40, 0, 2), (41, 0, 0)]) == (100, 99 + 5 + 9, 3)
+    assert errors_after("p[2]", predicted, [("m", 7, hour(150), 12)]) == (101, 113 + 3, 1)
+    # A rewritten file may have lost rows anywhere.
+    pairs, total, buckets = errors_after("a0's", observed, [(99, 5, 2)])
+    assert (pairs, total) == (101, 116 - 9)
+    assert buckets > 100
+
+
+def test_an_added_file_that_changes_a_columns_type_has_all_read_again(project):
+    write_parquet(project, "1.parquet", "SELECT 7 model, 1 id, DATE '2024-01-02' AS time, 1 forecast, 2 actual")
+    configure(project, "*.parquet").once()
+    write_parquet(project, "2.parquet", "SELECT 7::DOUBLE model, 2 id, DATE '2024-01-09' AS time, 1 forecast, 5 actual")
+    assert project.once().overall()["7.0"]["sae"] == 5

@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 from monitor.config import Column, SourceSettings, Table
 
 ROW = "_row"  # a column that every file has: a different value for each row
+FILE = "mm_file"  # another, for us alone: the same value for all rows of a file
 
 
 class Role(Enum):

@@ -11,7 +11,7 @@ from monitor.source.csv.cells import CELLS, Ambiguous, identifier, literal
 from monitor.source.csv.layout import find_layout
 from monitor.source.csv.load import load_cells, partitions
 from monitor.source.csv.readings import DATE, INSTANT, LOCAL, NUMBER, TEXT, WHOLE, Habits, Reader
-from monitor.source.csv.roles import ROW, Role, Usage
+from monitor.source.csv.roles import FILE, ROW, Role, Usage
 
 _ROW_BITS = 36
 
@@ -33,6 +33,10 @@ class CsvTable:
         self._files: dict[Path, _Loaded] = {}
         self._stored: dict[tuple[str, str], str] = {}
         self._numbers = count()
+
+    @property
+    def numbers(self) -> dict[Path, int]:
+        return {path: file.number for path, file in self._files.items()}
 
     def update(self, connection: Any, states: Mapping[Path, object]) -> str:
         """Load the files whose state is new, and drop those that are gone. Returns the query for all rows."""
@@ -83,7 +87,7 @@ class CsvTable:
                 raise SourceError(f'{path}: has no column "{names[lacking[0]]}", which the other files have')
         columns = [f"{self._value(key, name)} AS {identifier(name)}" for key, name in names.items()]
         columns += [f"position AS {ROW}"] if ROW in self.usage.roles and ROW not in names else []
-        return f"SELECT {', '.join(columns)} FROM {self.table}"
+        return f"SELECT {', '.join(columns)}, position >> {_ROW_BITS} AS {FILE} FROM {self.table}"
 
     def _value(self, key: str, name: str) -> str:
         per_file = {file.types[key] for file in self._files.values() if key in file.types}
