@@ -82,6 +82,13 @@ class Mapping:
         columns = {field.column for field in identity if field and field.side == "p"} - loose
         return any(index <= columns for index in self.predictions.unique)
 
+    @property
+    def joins_in_key_order(self) -> bool:
+        """Whether walking the predictions' index on their key finds them all, and nothing has to be sorted after."""
+        column, is_unique = self.key[0].p.column, self.predictions_are_unique and self.actuals_are_unique
+        is_indexed = self.predictions.leads_index(column) and column not in self.predictions.nullable
+        return len(self.key) == 1 and is_indexed and is_unique
+
     def relation(self, side: Side) -> Relation:
         return self.actuals if side == "a" and self.actuals else self.predictions
 

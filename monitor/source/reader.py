@@ -145,11 +145,13 @@ class Source:
         """Where keys rise with time, a span's actuals lie together in their index, and one pass over it finds them."""
         statement, bounds = self._key_statement(years)
         lowest, highest, count = connection.execute(statement, bounds.values(spans)).one()
-        if lowest is None or not highest - lowest < 3 * count:
+        # A single-precision key would come back rounded, and so bound too little.
+        if lowest is None or isinstance(lowest, float) or not highest - lowest < 3 * count:
             return {}
-        self.database.dialect.join_in_bulk(connection)
+        dialect = self.database.dialect
+        (dialect.join_in_key_order if self.mapping.joins_in_key_order else dialect.join_in_bulk)(connection)
         if count > _LONG_READ_ROWS:
-            self.database.dialect.read_at_length(connection)
+            dialect.read_at_length(connection)
         return {"lowest_key": lowest, "highest_key": highest}
 
     def _build_key_statement(self, years: Years) -> tuple[Executable, Bounds]:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -96,8 +98,10 @@ class Buckets:
     def parts(self, model: str, start: int, stop: int) -> Iterator[tuple[Ints, Floats]]:
         """Batches of a model's breakdown rows, each headed by its label's number, and the bucket of each."""
         while rows := self._rows(_PARTS_BATCH, model=self.shelf.model_ids[model], start=start, stop=stop):
-            matrices = [self.shelf.unpack([layout], [blob], headed=True) for _, layout, blob in rows]
-            yield np.repeat([row[0] for row in rows], [len(matrix) for matrix in matrices]), np.concatenate(matrices)
+            for layout, run in groupby(rows, itemgetter(1)):
+                buckets, _, blobs = zip(*run, strict=True)
+                matrix, sizes = self.shelf.unpack([layout], blobs, headed=True), np.array(list(map(len, blobs)))
+                yield np.repeat(buckets, sizes * len(matrix) // sizes.sum()), matrix
             if len(rows) < _BATCH:
                 return
             start = rows[-1][0] + 1

@@ -294,3 +294,17 @@ def test_trino_joins_two_catalogs_and_filters_in_the_connector(project, new_db):
     explain = "EXPLAIN " + str(text).replace("?", "TIMESTAMP '{}'").format(*map(text.params.get, text.positiontup))
     plan = source.database.run(lambda connection: connection.exec_driver_sql(explain).scalar())
     assert "constraint on [t]" in plan
+
+
+@pytest.mark.parametrize("key", ["BIGINT PRIMARY KEY", "BIGINT UNIQUE", "BIGINT", "REAL PRIMARY KEY"])
+def test_serial_keys_lose_no_row_at_the_ends_of_their_range(project, new_db, key, monkeypatch):
+    """PostgreSQL gets bounds on such keys. The rows lie on both sides of 1970, and right on the buckets' edges."""
+    monkeypatch.setattr("monitor.source.reader._LONG_READ_ROWS", 10)
+    db, start, shift = new_db("postgres"), datetime(1969, 12, 31, 20, tzinfo=UTC), 0.1 if "REAL" in key else 0
+    rows = [((i ^ 3) + shift, start + timedelta(minutes=10 * i), i) for i in range(60)]
+    keyless = [] if "PRIMARY" in key else [(None, start, 0)]
+    db.create("p", f"id {key}, t instant, v float", rows + keyless)
+    db.create("a", f"id {key.split()[0]}, v float", [(row[0], 0) for row in rows if row[2] % 6 != 2], primary="id")
+    history = project.configure(db, predictions=P, actuals=A).once().json("history", "--window", "1h")
+    assert [row["sae"] for row in history] == [sum(range(6 * h, 6 * h + 6)) - (6 * h + 2) for h in range(10)]
+    assert [row["matched"] for row in history] == approx([5 / (6 + len(keyless))] + [5 / 6] * 9)

@@ -45,6 +45,9 @@ class Dialect(ABC):
     def join_in_bulk(self, connection: Connection) -> None:  # noqa: B027
         """For this transaction: looking rows up one by one would be slow."""
 
+    def join_in_key_order(self, connection: Connection) -> None:  # noqa: B027
+        """For this transaction: both tables have an index on the key, and the statement bounds it in both."""
+
     def read_at_length(self, connection: Connection) -> None:  # noqa: B027
         """For this transaction: it adds up so many rows that preparing well pays."""
 

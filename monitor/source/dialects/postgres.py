@@ -46,6 +46,13 @@ class Postgres(Dialect):
         # A fresh range looks empty to the planner, which would then compare every row with every other.
         connection.exec_driver_sql("SET LOCAL enable_nestloop = off")
 
+    def join_in_key_order(self, connection: Connection) -> None:
+        # Walking the two indexes side by side needs no memory. Parallel workers would each walk one of them whole.
+        connection.exec_driver_sql(
+            "SET LOCAL enable_nestloop = off; SET LOCAL enable_hashjoin = off; SET LOCAL enable_sort = off; "
+            "SET LOCAL max_parallel_workers_per_gather = 0"
+        )
+
     def read_at_length(self, connection: Connection) -> None:
         # Where the server allows it. Plain compiling saves a tenth; optimizing would cost more than it saves.
         connection.exec_driver_sql(
