@@ -69,7 +69,7 @@ def parse_instant(text: str, zone: tzinfo = UTC) -> float:
 
 
 def iso(instant: float) -> str:
-    return to_datetime(int(instant)).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return to_datetime(int(instant)).isoformat().replace("+00:00", "Z")
 
 
 def roughly(seconds: float) -> str:

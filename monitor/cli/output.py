@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 
@@ -45,15 +46,23 @@ def write_csv(rows: Iterable[Row]) -> None:
     if (first := next(rows, None)) is None:
         return
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(map(_csv_cell, first))
-    writer.writerows(map(_csv_cell, row.values()) for row in chain([first], rows))
+    writer.writerow(map(_csv_text, first))
+    writer.writerows(
+        [value if value is None or isinstance(value, float) else _csv_cell(value) for value in row.values()]
+        for row in chain([first], rows)
+    )
 
 
 def _csv_cell(value: Any) -> Any:
     if isinstance(value, str):
-        text = "'" + value if _FORMULA.match(value) else value
-        return text if text.isprintable() else "\n".join(map(plain, text.split("\n")))
+        return _csv_text(value)
     return (json.dumps(value) if value else "") if isinstance(value, dict | list) else value
+
+
+@lru_cache(maxsize=8192)
+def _csv_text(value: str) -> str:
+    text = "'" + value if _FORMULA.match(value) else value
+    return text if text.isprintable() else "\n".join(map(plain, text.split("\n")))
 
 
 def write_table(rows: Sequence[Row], columns: Sequence[str] | None = None) -> None:

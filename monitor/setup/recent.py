@@ -31,7 +31,7 @@ class Recent:
         return "in all" if self.is_everything else f"since {iso(self.start)}"
 
     def scope(self) -> Scope:
-        return self.source.scope(self.start, self.stop)
+        return self.source.scope(self.start, self.stop, looks_back=False)
 
     def run(self, statement: Select[Any], scope: Scope) -> Rows:
         return self.source.run(statement, scope, self.start, self.stop)
@@ -49,7 +49,7 @@ def look_at_recent(source: Source, now: float, seconds: float) -> Recent | None:
     while True:
         first = max(oldest, newest + 1 - buckets)
         span = grid.start(first), grid.start(newest + 1)
-        scope = source.scope(*span)
+        scope = source.scope(*span, looks_back=buckets == 2)  # once, to show that all of the SQL runs
         found = pairs(scope)
         counts = [func.count(found.rows.c[name]) for name in ("answered", "y", "conflict") if name in found.rows.c]
         statement = select(func.count()).add_columns(*counts)

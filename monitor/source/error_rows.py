@@ -39,7 +39,7 @@ class Ranking(NamedTuple):
 
 class ErrorRows:
     def __init__(self, source: Source, model: str, start: float, stop: float) -> None:
-        self._selection = Selection(source, [model], start, stop)
+        self._selection = Selection(source, [model], start, stop, looks_back=False)
         self._scope, self._pairs = self._selection.scope, self._selection.pairs
         self._is_scored = and_(self._pairs.pair.y.is_not(None), self._selection.is_model(model))
 

@@ -23,6 +23,7 @@ class Scope:
     mapping: Mapping
     dialect: Dialect
     years: Years
+    looks_back: bool = True  # else pairs lack what MASE and OWA need, and cost less
     bounds: Bounds = field(default_factory=Bounds)
 
     def clock(self, field: Field, sql: Sql | None = None) -> Clock:

@@ -164,16 +164,17 @@ def _complete(scope: Scope, rows: FromClause) -> Pairs:
         is_filled = and_(rows.c.answered.is_(None), held.c.bucket.is_not(None))
         columns["y"] = case((is_filled, constant(missing)), else_=rows.c.y)
         columns["answered"] = case((is_filled, ONE), else_=rows.c.answered)
-    if settings.forecast:
+    forecast = settings.forecast if scope.looks_back else None
+    if forecast:
         source, looked_up = _look_back(scope, rows, source)
         columns |= looked_up
 
     is_sound = rows.c.conflict.is_(None) if "conflict" in rows.c else true()
-    if settings.forecast and settings.forecast.benchmark:
+    if forecast and forecast.benchmark:
         horizon = [rows.c[part_of(settings, "horizon")]] if scope.mapping.issued else []
         keys = [rows.c[f"key{i}"] for i in range(len(scope.mapping.key))]
         models = [rows.c[f"model{i}"] for i in range(len(scope.mapping.model))]
-        is_benchmark = and_(is_model(models, settings.forecast.benchmark, settings.name), is_sound)
+        is_benchmark = and_(is_model(models, forecast.benchmark, settings.name), is_sound)
         same_forecast = [*keys, rows.c.moment, *horizon]
         columns["benchmark"] = func.avg(only(is_benchmark, rows.c.p)).over(partition_by=same_forecast)
     if "conflict" in rows.c:

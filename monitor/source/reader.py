@@ -90,9 +90,9 @@ class Source:
         self._has_serial_key = database.dialect.gains_from_key_range and is_number and is_plain
         self._inspected_at = time.monotonic()
 
-    def scope(self, start: float, stop: float) -> Scope:
+    def scope(self, start: float, stop: float, *, looks_back: bool = True) -> Scope:
         """The start of a new statement about the pairs between these instants."""
-        return Scope(self.settings, self.mapping, self.database.dialect, self._years(start, stop))
+        return Scope(self.settings, self.mapping, self.database.dialect, self._years(start, stop), looks_back)
 
     def run(self, statement: Select[Any], scope: Scope, start: float, stop: float) -> Rows:
         return self.database.rows(statement, scope.bounds.values(spans_for(self.settings, start, stop)))

@@ -18,9 +18,9 @@ from monitor.times import to_datetime
 
 
 class Selection:
-    def __init__(self, source: Source, models: Collection[str], start: float, stop: float) -> None:
+    def __init__(self, source: Source, models: Collection[str], start: float, stop: float, *, looks_back: bool) -> None:
         source.open()
-        self._database, self.scope = source.database, source.scope(start, stop)
+        self._database, self.scope = source.database, source.scope(start, stop, looks_back=looks_back)
         self._models = sorted(models) if source.can_select(frozenset(models)) else None
         self.spans = dict(spans_for(source.settings, start, stop))
         self.pairs = pairs(self.scope, some_models=self._models is not None, detail=True)

@@ -46,7 +46,7 @@ def shared_sums(
     source: Source, contestants: Sequence[Contestant], span: tuple[float, float], busy: tuple[float, float]
 ) -> SharedSums:
     """`busy` is the part of `span` that is cut into periods. What lies before or after it makes one each."""
-    selection = Selection(source, {contestant.model for contestant in contestants}, *span)
+    selection = Selection(source, {contestant.model for contestant in contestants}, *span, looks_back=True)
     scope = selection.scope
     matched = _matched(scope, _with_turns(scope, _entries(selection, contestants)), len(contestants))
     pairs = Pairs(select(_with_baselines(scope, matched, busy)).subquery(), selection.pairs.levels)
