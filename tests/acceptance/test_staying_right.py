@@ -87,7 +87,8 @@ def test_idle_cycles_read_no_bucket_also_after_a_bulk_load(project, db):
 
 
 @pytest.mark.parametrize("first_run", [True, False], ids=["first_run", "later"])
-def test_a_kill_among_rows_of_one_stamp_counts_each_once(project, db, first_run):
+def test_a_kill_among_rows_of_one_stamp_counts_each_once(project, db, first_run, monkeypatch):
+    monkeypatch.setattr("monitor.source.sweep._BUNDLE_ROWS", 0)  # so that these few buckets take several writes
     fill(project, db, hours=1, each=1)
     db.insert("p", [(i, "m", hour(i // 100), 1, 5) for i in range(1, 10_001)])
     db.insert("a", [(i, 0, 5) for i in range(1, 10_001)])

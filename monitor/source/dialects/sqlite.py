@@ -22,7 +22,7 @@ class SQLite(Dialect):
         def connect() -> sqlite3.Connection:
             if not path.is_file():
                 raise SourceError(f"{path}: no such file")
-            connection = sqlite3.connect(f"{path.as_uri()}?mode=ro", timeout, uri=True, check_same_thread=False)
+            connection = sqlite3.connect(f"{path.as_uri()}?mode=ro", timeout=timeout, uri=True, check_same_thread=False)
             connection.text_factory = lambda data: data.decode(errors="backslashreplace")
             connection.create_function("monitor_step", 2, self._level, deterministic=True)
             return connection
