@@ -7,9 +7,10 @@ import signal
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 
 from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
@@ -72,9 +73,15 @@ class Daemon:
             on_ready(url)
             self._schedule()
             self._scheduler.start()
-            while (event := self._events.get()) == getattr(signal, "SIGHUP", None):
+            while (event := self._next_event()) == getattr(signal, "SIGHUP", None):
                 threading.Thread(target=self._reload_in_turn, name="reload", daemon=True).start()
             self._stop(event)
+
+    def _next_event(self) -> int | MonitorError:
+        # A signal that lands in another thread, or just before the wait, is handled only once this thread wakes.
+        while True:
+            with suppress(Empty):
+                return self._events.get(timeout=0.5)
 
     def _load_stored_values(self) -> None:
         self.store.version()  # refuses a newer one before anything is created beside it

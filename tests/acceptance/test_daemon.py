@@ -1,10 +1,13 @@
 """The daemon as a process: failing sources, signals, a standby, and what stops it from starting."""
 
+import os
 import signal
 import socket
 import sqlite3
+import sys
 from contextlib import closing
 
+import psutil
 import pytest
 
 from tests.orders import FAST, MAE_HIGH, Orders, wait_for_cycles, wait_for_log
@@ -137,6 +140,15 @@ def test_sighup_keeps_the_old_configuration_if_the_new_one_is_invalid(project, s
     orders.degrade()
     wait_until(lambda: daemon.gauges().value("segment_mae", window="24h", value="Oslo") == 21)
     assert daemon.log.count("the old configuration stays") == len(mistakes)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="names a thread by its process id")
+def test_a_signal_that_lands_in_another_thread_is_handled(project, sqlite):
+    daemon = project.configure(**Orders(sqlite).source()).start()
+    wait_for_log(daemon, "up, 1 model")
+    pid = daemon.process.pid
+    os.kill(min(t.id for t in psutil.Process(pid).threads() if t.id != pid), signal.SIGTERM)
+    assert daemon.process.wait(20) == 0
 
 
 def test_sighup_during_a_slow_reload_is_not_lost(project, sqlite, new_db):
