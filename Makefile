@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint dashboards bench bench-fleet bench-shapes bench-peers bench-drift soak
+.PHONY: demo test lint dashboards bench bench-fleet bench-shapes bench-files bench-peers bench-drift soak
 
 demo: $(VENV)/.installed
 	$(BIN)/model-monitor demo $(ARGS)
@@ -22,7 +22,7 @@ dashboards: $(VENV)/.installed-dev
 bench: $(VENV)/.installed-dev
 	$(BIN)/python -m tests.benchmarks.reference
 
-bench-fleet bench-shapes bench-peers bench-drift: $(VENV)/.installed-dev
+bench-fleet bench-shapes bench-files bench-peers bench-drift: $(VENV)/.installed-dev
 	$(BIN)/python -m tests.benchmarks.$(@:bench-%=%) $(ARGS)
 
 soak: $(VENV)/.installed-dev

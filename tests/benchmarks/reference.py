@@ -88,6 +88,8 @@ def measure(url):
         command(project, "run", "--once")
         show_run("`explain` over 24h", command(project, "explain", "model-7", "--window", "24h"))
         show_run("`check`", command(project, "check"))
+        with scratch_project() as fresh:
+            show_run("`init`", command(fresh, "init", url))
         seconds, now = steady(project, url, per_step)
         show_cycles("five minutes of new pairs, `audit: 0s`", seconds)
         show_cycles("an idle cycle, `audit: 0s`", [cycle_seconds(project, now) for _ in range(25)])
