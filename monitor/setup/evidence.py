@@ -68,7 +68,7 @@ def delay(recent: Recent) -> Finding:
         listed = each.where(mapping.actual.present(rows.raw(mapping.actual)), arrival.is_not(None)).subquery()
         # A revision does not make the first report any later.
         firsts = select(func.min(listed.c.arrival), listed.c.moment).group_by(*list(listed.c)[1:])
-        found = np.array(recent.run(firsts.limit(_DELAYS), scope), dtype=float).reshape(-1, 2)
+        found = np.array(list(map(tuple, recent.run(firsts.limit(_DELAYS), scope))), dtype=float).reshape(-1, 2)
         is_counter = stamp.kind in NUMBERS and len(found) and not 3e8 < np.median(found[:, 0]) < 5e9
         if len(found) and not is_counter:
             usual, slow = map(float, np.quantile(found[:, 0] - found[:, 1], [0.5, 0.95]))

@@ -100,7 +100,7 @@ def show(*cells):
 
 
 def duration(seconds):
-    return f"{seconds * 1000:.3g} ms" if seconds < 1 else f"{seconds:.3g} s"
+    return f"{seconds * 1000:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
 
 
 PAIRS = int(os.environ.get("BENCH_PAIRS", 10_000_000))
