@@ -1,5 +1,6 @@
 """The `model-monitor` command. Each command imports what it needs, so that `--help` stays quick."""
 
+import io
 import os
 import sys
 from typing import Annotated
@@ -47,6 +48,8 @@ def _options(
 def main() -> None:
     collect_safely()
     start_logging()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # the locale's encoding may lack the letters of a name
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         app(prog_name="model-monitor")
     except MonitorError as error:

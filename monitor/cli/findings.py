@@ -82,11 +82,10 @@ def _distribution(found: Row) -> None:
         print(f"The worst 1% ({pairs}) hold {top['share']:.1%} of the error.")
     if not (bins := found["histogram"]):
         return
-    block = "█" if (sys.stdout.encoding or "utf").lower().startswith("utf") else "#"
     tallest, titles = max(row["pairs"] for row in bins), [_bin_title(row) for row in bins]
     print("\nPrediction minus actual")
     for title, row in zip(titles, bins, strict=True):
-        bar = block * -(-_BAR * row["pairs"] // tallest)
+        bar = "█" * -(-_BAR * row["pairs"] // tallest)
         print(f"{title:>{max(map(len, titles))}}  {row['pairs']:>{len(str(tallest))}}  {bar}".rstrip())
 
 

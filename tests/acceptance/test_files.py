@@ -2,6 +2,9 @@
 
 import gzip
 import logging
+import os
+import subprocess
+import sys
 from datetime import UTC, datetime
 
 import duckdb
@@ -312,3 +315,10 @@ def test_an_added_file_that_changes_a_columns_type_has_all_read_again(project):
     configure(project, "*.parquet").once()
     write_parquet(project, "2.parquet", "SELECT 7::DOUBLE model, 2 id, DATE '2024-01-09' AS time, 1 forecast, 5 actual")
     assert project.once().overall()["7.0"]["sae"] == 5
+
+
+def test_names_are_printed_whole_in_an_ascii_locale(project):
+    write(project, "data.csv", CLEAN.replace("024,", "São 東京,"))
+    command = [sys.executable, "-m", "monitor", "report", "-c", configure(project).once().config]
+    plain = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert "São 東京".encode() in subprocess.run(command, env=plain, capture_output=True, check=True).stdout
