@@ -48,6 +48,8 @@ class Intake:
             state.cursors, state.files, added = ({}, files.note, {}) if files else (source.watch.note(now), {}, {})
             state.remapped |= is_remapped and bool(self.shelf.model_ids)
             state.mapping, state.unread_before = self.settings.mapping_signature, self.grid.last
+        if added:
+            state.files = {}  # until they are all in, the sums are those of no set of files
         if state.unread_before is not None:
             self._read_all(now, state.unread_before)
         if files:

@@ -62,6 +62,8 @@ class Files:
             return {}
         if not note or self._digest(note["newest"]) != note["digest"]:
             return None
+        if any(name.casefold() == "file_index" for files in self._sets for name, _ in files.types):
+            return None  # it hides DuckDB's own column of that name
         filters: dict[Side, Sql] = {}
         for side, position in zip(_SIDES, (0, -1), strict=True):
             if new := [path for path, state in self._states[position].items() if state.changed > note["newest"]]:
@@ -83,6 +85,7 @@ class FileSet:
         self.database, self.view, self.pattern, self.usage = database, view, pattern, usage
         self._csv = CsvTable(view, usage)
         self.types: list[tuple[str, str]] = []
+        self._numbers: dict[Path, int] = {}
         self._loading: Any = None
         self._is_closed = False
         event.listen(database.engine, "engine_disposed", self._stop)
@@ -116,23 +119,26 @@ class FileSet:
             self._loading = None
         return Relation(self.view, str(self.pattern), tuple(name for name, _ in self.types if name != FILE))
 
-    def marks(self, paths: Sequence[Path]) -> list[int | str]:
+    def marks(self, paths: Sequence[Path]) -> list[int]:
         """What the column FILE holds in the rows of these files."""
-        numbers = self._csv.numbers
-        return [numbers.get(path, str(path)) for path in paths]
+        return [self._numbers[path] for path in paths]
 
     def _query(self, states: States) -> str:
         from monitor.source.csv.load import path_literal
 
         parquet = [path for path in states if _is_parquet(path)]
         if not parquet:
-            return self._csv.update(self._loading, states)
+            query = self._csv.update(self._loading, states)
+            self._numbers = self._csv.numbers
+            return query
         if other := next(iter(states.keys() - set(parquet)), None):
             raise SourceError(f"{self.pattern}: matches Parquet files and also {other.name}. Narrow the pattern")
-        row = f", {FILE} || ':' || file_row_number AS {ROW}" if ROW in self.usage.roles else ""
+        row = f", filename || ':' || file_row_number AS {ROW}" if ROW in self.usage.roles else ""
         # A folder's `model=024` stays text, as it would in a CSV file.
-        options = f"union_by_name = true, hive_types_autocast = false, filename = '{FILE}'"
-        return f"SELECT *{row} FROM read_parquet([{', '.join(map(path_literal, parquet))}], {options})"
+        options = "union_by_name = true, hive_types_autocast = false"
+        self._numbers = {path: number for number, path in enumerate(parquet)}
+        listed = ", ".join(map(path_literal, parquet))
+        return f"SELECT *, file_index AS {FILE}{row} FROM read_parquet([{listed}], {options})"
 
     def _stop(self, _: object) -> None:
         self._is_closed = True

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 from datetime import UTC, datetime
+from unittest import mock
 
 import duckdb
 import pytest
@@ -300,7 +301,8 @@ def test_an_added_file_has_only_its_buckets_read(project, monkeypatch, suffix, r
 
     predicted, observed = "model id time forecast", "id actual stamp"
     write_rows(project, f"p[1].{suffix}", predicted, [("m", i, hour(i), 10) for i in range(100)])
-    configure(project, f"p*.{suffix}", {"file": f"a*.{suffix}", "key": "id", "value": "actual", "arrived": "stamp"})
+    actuals = {"file": f"a*.{suffix}", "key": "id", "value": "actual", "arrived": "stamp"}
+    configure(project, f"../project/p*.{suffix}", actuals)
     assert errors_after("a1", observed, [(i, 9, 1) for i in range(99)]) == (99, 99, 100)
     assert errors_after("a0's", observed, [(99, 5, 2), (40, 0, 2), (41, 0, 0)]) == (100, 99 + 5 + 9, 3)
     assert errors_after("p[2]", predicted, [("m", 7, hour(150), 12)]) == (101, 113 + 3, 1)
@@ -322,3 +324,24 @@ def test_names_are_printed_whole_in_an_ascii_locale(project):
     command = [sys.executable, "-m", "monitor", "report", "-c", configure(project).once().config]
     plain = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     assert "São 東京".encode() in subprocess.run(command, env=plain, capture_output=True, check=True).stdout
+
+
+def test_a_file_that_is_half_read_and_then_removed_leaves_nothing_behind(project, monkeypatch):
+    columns = "model id time forecast actual"
+    write_rows(project, "1.csv", columns, [("m", i, hour(i), 1, 0) for i in range(9)])
+    configure(project, "*.csv").cycle(hour(9))
+    write_rows(project, "2.csv", columns, [("m", 10 + i, hour(i), 100, 0) for i in (2, 5)])
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("monitor.ledger.Ledger.follow", mock.Mock(side_effect=KeyboardInterrupt))  # just after a write
+        project.cycle(hour(9))
+    assert project.overall()["m"]["sae"] == 209
+    (project.directory / "2.csv").unlink()
+    assert project.once().overall()["m"]["sae"] == 9
+
+
+def test_a_parquet_column_may_be_named_like_duckdbs_own(project):
+    row = "SELECT 'm' model, {0} id, DATE '2024-01-0{0}' AS time, 1 forecast, 3 actual, 77 file_index"
+    write_parquet(project, "1.parquet", row.format(1))
+    configure(project, "*.parquet").once()
+    write_parquet(project, "2.parquet", row.format(2))
+    assert project.once().overall()["m"]["sae"] == 4
