@@ -11,6 +11,7 @@ from monitor.restate import purge_reach, purge_reach_after_remapping, restate
 from monitor.source.actuals import season_reach
 from monitor.source.changes import Stretch, stretches_of
 from monitor.source.fields import Side
+from monitor.source.files import Files
 from monitor.source.names import refuse_excess
 from monitor.source.reader import Source
 from monitor.source.sweep import Pace, bundle, gather, sweep, try_read
@@ -35,33 +36,13 @@ class Intake:
 
     def catch_up(self, now: float, recent: Callable[[], Sequence[Stretch]]) -> None:
         """Read what is new. `recent` gives what to read in any case, where some table has no `arrived`."""
-        state, source = self.state, self.source
         self._has_read_all, self._just_read = False, []
-        source.open()
+        self.source.open()
         self._drop_expired(now)
-        files = source.files
-        added = files.added_since(state.files) if files else {}
-        is_remapped = state.mapping != self.settings.mapping_signature
-        if is_remapped or added is None or state.unread_before is not None:
-            self._refuse_emptied(())
-        if is_remapped or added is None:
-            state.cursors, state.files, added = ({}, files.note, {}) if files else (source.watch.note(now), {}, {})
-            state.remapped |= is_remapped and bool(self.shelf.model_ids)
-            state.mapping, state.unread_before = self.settings.mapping_signature, self.grid.last
-        if added:
-            state.files = {}  # until they are all in, the sums are those of no set of files
-        if state.unread_before is not None:
-            self._read_all(now, state.unread_before)
-        if files:
-            self._reread(source.watch.reach_of(added), now)
-            state.files = files.note
-        if files or self._has_read_all:
-            return
-        changes = source.watch.changes(state.cursors, now)
-        self._refuse_emptied(changes.sides_with_rows)
-        self._just_read = [*changes.stretches, *([] if changes.is_complete else recent())]
-        self._reread(self._just_read, now)
-        state.cursors = changes.cursors
+        if self.source.files:
+            self._follow_files(self.source.files, now)
+        else:
+            self._follow_stamps(now, recent)
 
     def audit(self, now: float, *, whole_round: bool) -> None:
         """Re-check old buckets, oldest first, for the time that the settings allow."""
@@ -104,6 +85,40 @@ class Intake:
             due, look_back = real, look_back * 8
         self.state.remapped = False
         self.state.seconds_per_bucket, self.state.overhead = self.pace.seconds_per_bucket, self.pace.overhead
+
+    def _follow_files(self, files: Files, now: float) -> None:
+        added = None if self._is_remapped else files.added_since(self.state.files)
+        if added:
+            self.state.files = {}  # until they are all in, the sums are those of no set of files
+        self._finish_full_read(now, anew=added is None)
+        self._reread(self.source.watch.reach_of(added or {}), now)
+        self.state.files = files.note
+
+    def _follow_stamps(self, now: float, recent: Callable[[], Sequence[Stretch]]) -> None:
+        self._finish_full_read(now, anew=self._is_remapped)
+        if self._has_read_all:
+            return
+        changes = self.source.watch.changes(self.state.cursors, now)
+        self._refuse_emptied(changes.sides_with_rows)
+        self._just_read = [*changes.stretches, *([] if changes.is_complete else recent())]
+        self._reread(self._just_read, now)
+        self.state.cursors = changes.cursors
+
+    @property
+    def _is_remapped(self) -> bool:
+        return self.state.mapping != self.settings.mapping_signature
+
+    def _finish_full_read(self, now: float, *, anew: bool) -> None:
+        """From the newest bucket with `anew`, else from where one was cut off, if any was."""
+        state, source = self.state, self.source
+        if (stop := self.grid.last if anew else state.unread_before) is None:
+            return
+        self._refuse_emptied(())
+        if anew:
+            state.cursors, state.files = ({}, source.files.note) if source.files else (source.watch.note(now), {})
+            state.remapped |= self._is_remapped and bool(self.shelf.model_ids)
+            state.mapping, state.unread_before = self.settings.mapping_signature, stop
+        self._read_all(now, stop)
 
     def _read_all(self, now: float, stop: int) -> None:
         if unplaced := self.source.rows_without_time():

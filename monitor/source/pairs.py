@@ -76,12 +76,11 @@ def pairs(scope: Scope, *, some_models: bool = False, key_range: bool = False, d
 def _merge(scope: Scope, joined: Rows, columns: dict[str, Sql], detail: bool, time_may_move: bool) -> Pairs:
     """One row for each pair, however often the tables repeat it."""
     settings, mapping = scope.settings, scope.mapping
-    is_unique = mapping.predictions_are_unique and mapping.actuals_are_unique
-    if detail or settings.forecast or not is_unique:
+    if detail or settings.forecast or not mapping.pairs_are_unique:
         columns |= joined.keys | {"moment": joined.clock(mapping.time).micros()}
         if settings.forecast:
             columns["position"] = actuals.season_position(settings, joined.clock(mapping.time))
-    if is_unique:
+    if mapping.pairs_are_unique:
         return _complete(scope, scope.layer(joined.select(columns)))
 
     if mapping.issued:

@@ -11,12 +11,11 @@ from typing import Any, Literal
 from zlib import crc32
 
 import numpy as np
-from numpy.typing import NDArray
 
 from monitor.alerts.drift.buckets import Errors, Pace, pace_of
 from monitor.alerts.drift.evidence import Evidence, weigh
 from monitor.alerts.drift.reference import Reference, fit, select
-from monitor.metrics.sums import Ints
+from monitor.metrics.sums import Bools, Ints
 
 __all__ = ["Errors", "Verdict", "judge", "span"]
 
@@ -42,7 +41,7 @@ def span(bucket_seconds: float) -> int:
 
 
 def judge(
-    errors: Errors, bucket_seconds: float, ends: NDArray[np.int64], memory: dict[str, Any], cache: dict[Any, Any]
+    errors: Errors, bucket_seconds: float, ends: Ints, memory: dict[str, Any], cache: dict[Any, Any]
 ) -> list[Verdict]:
     """A verdict for each of the ascending, exclusive `ends`, from the `span` buckets before it and `memory`.
 
@@ -152,7 +151,7 @@ def _follow(step: _Step, ends: Ints, memory: dict[str, Any]) -> list[Verdict]:
     return [*verdicts, Verdict("accepted", {**after, "normal_from": normal_from}, *figures[row], None)]
 
 
-def _is_back(evidence: Evidence, pace: Pace, raised: Ints) -> NDArray[np.bool_]:
+def _is_back(evidence: Evidence, pace: Pace, raised: Ints) -> Bools:
     """Per end, whether the error is back from its level in the window `raised`.
 
     That no window fires is not enough, since a small rise would flap.
@@ -163,15 +162,15 @@ def _is_back(evidence: Evidence, pace: Pace, raised: Ints) -> NDArray[np.bool_]:
     fall = (1 - (evidence.ratio / level) ** evidence.power) / (evidence.power * evidence.noise)
     later = np.arange(len(pace.windows)) < raised[:, None]
     shown = later & near_usual & (fall > FALL) & _filled(evidence, pace)
-    back: NDArray[np.bool_] = shown[:, calm:].any(axis=1) & (evidence.strength[:, : calm + 1].max(axis=1) <= 0)
+    back: Bools = shown[:, calm:].any(axis=1) & (evidence.strength[:, : calm + 1].max(axis=1) <= 0)
     return back
 
 
-def _filled(evidence: Evidence, pace: Pace) -> NDArray[np.bool_]:
+def _filled(evidence: Evidence, pace: Pace) -> Bools:
     """Per end and window, whether it holds buckets enough to speak for a recovery."""
     return evidence.last[:, None] - evidence.first >= max(2, min(pace.calm // 4, 6))
 
 
-def _first(flags: NDArray[np.bool_]) -> int:
+def _first(flags: Bools) -> int:
     """The index of the first true flag, or the length."""
     return int(flags.argmax()) if flags.any() else flags.size

@@ -5,10 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from monitor.alerts.drift.buckets import Errors, Pace, slots, tame
-from monitor.metrics.sums import Floats, Ints
+from monitor.metrics.sums import Bools, Floats, Ints
 
 LARGEST_RATIO = 1e6  # keeps one absurd bucket from wiping out the precision of running sums
 INCIDENT = 4.0  # a day this many robust deviations above the median is no part of what is usual
@@ -106,7 +105,7 @@ def _quantile(values: Floats, share: float) -> float:
     return float(np.partition(values, rank)[rank])
 
 
-def _usual(step: Ints, weekday: Ints, pairs: Floats, absolute: Floats) -> NDArray[np.bool_]:
+def _usual(step: Ints, weekday: Ints, pairs: Floats, absolute: Floats) -> Bools:
     """False for the buckets of past incidents, which would raise the level and the noise for weeks."""
     count = np.bincount(step, pairs)
     root = np.cbrt(np.bincount(step, pairs * absolute) / np.maximum(count, 1e-9))  # about symmetric
@@ -120,7 +119,7 @@ def _usual(step: Ints, weekday: Ints, pairs: Floats, absolute: Floats) -> NDArra
     days = np.zeros(count.size, dtype=np.int64)
     days[step] = weekday
     regular = np.bincount(days, high, 7) > 0.5 * np.bincount(days, count > 0, 7)
-    usual: NDArray[np.bool_] = ~high[step] | regular[weekday]
+    usual: Bools = ~high[step] | regular[weekday]
     return usual
 
 
