@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint dashboards bench bench-fleet bench-shapes bench-files bench-peers bench-drift soak
+.PHONY: demo test quick lint dashboards bench bench-fleet bench-shapes bench-files bench-peers bench-drift soak
 
 demo: $(VENV)/.installed
 	$(BIN)/model-monitor demo $(ARGS)
@@ -10,10 +10,14 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest $(ARGS)
 
+quick: $(VENV)/.installed-dev
+	$(BIN)/pytest -m quick -n auto $(ARGS)
+
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 dashboards: $(VENV)/.installed-dev
 	$(BIN)/python deploy/grafana/generate.py

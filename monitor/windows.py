@@ -1,12 +1,13 @@
 """From bucket sums to windows: the one path to gauges, reports, history and alerts. Pure."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
+from monitor.base.times import DAY
 from monitor.config import SourceSettings
 from monitor.metrics.sums import Floats, Ints, Series
-from monitor.times import DAY
 
 
 @dataclass(frozen=True)
@@ -49,27 +50,18 @@ def window_ends(settings: SourceSettings, series: Series) -> Ints:
 
 
 def windows(
-    settings: SourceSettings, series: Series, stop: int, earlier: dict[int, Floats] | None = None
+    settings: SourceSettings, series: Series, stop: int, sums_to: Callable[[int], Floats] | None = None
 ) -> Windows | None:
-    """The windows over the buckets before `stop`; None if there are none.
-
-    `earlier` saves time: by end, it keeps the windows' sums without their last bucket. Empty it when those change.
-    """
-    earlier = {} if earlier is None else earlier
-
-    def sums_to(end: int) -> Floats:
-        if end not in earlier:
-            sizes = np.array(list(settings.window_sizes.values()))
-            earlier[end] = series.over(end - sizes, np.full(len(sizes), end - 1))
-        return series.layout.merge(earlier[end], series.values[series.buckets.searchsorted(end - 1)])
-
+    """The windows over the buckets before `stop`; None if there are none. `sums_to` may cache their sums."""
+    sizes = np.array(list(settings.window_sizes.values()))
+    sums_to = sums_to or (lambda end: series.over(end - sizes, np.full(len(sizes), end)))
     if len(series.buckets) and series.buckets[-1] >= stop:
         series = series.between(int(series.buckets[0]), stop)
     if not len(series.buckets):
         return None
     predictions_end, column = int(series.buckets[-1]) + 1, series.layout.index
     sums = sums_to(predictions_end)
-    # Half matched is at least half the usual, whatever that is.
+    # A shortcut: the usual share is at most 1, so a window that is half matched always counts.
     if series.values[-1, column["n"]] and 2 * sums[0, column["answered"]] >= sums[0, column["predictions"]]:
         return Windows(predictions_end, True, predictions_end, sums)
     ends = window_ends(settings, series)

@@ -1,10 +1,11 @@
+import re
 from collections.abc import Iterator
 from itertools import count
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from monitor.garbage import collect_safely
+from monitor.base.garbage import collect_safely
 from tests.servers import MariaDB, Postgres, Trino
 from tests.world import Db, Project
 
@@ -14,6 +15,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 collect_safely()  # tests also run cycles without going through the command
 _schemas = count()
+
+
+def pytest_collection_modifyitems(items):
+    """Marks for `make quick` the tests that need no server, less those marked `slow`."""
+    for item in items:
+        needs = {*item.fixturenames, *re.findall(r"[a-z]+", item.name)}
+        if not needs & {"postgres", "mariadb", "trino"} and not item.get_closest_marker("slow"):
+            item.add_marker("quick")
 
 
 @pytest.fixture(scope="session")

@@ -18,9 +18,9 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from monitor import cli, config
-from monitor.cycle import Monitor
+from monitor.export.exposition import exposition
+from monitor.service.source_monitor import Monitor
 from monitor.store.database import Store
-from monitor.web.exposition import exposition
 from tests.servers import free_port, http_get, wait_until
 
 ROOT = Path(__file__).parents[1]

@@ -1,9 +1,10 @@
 """An alert and its life cycle: pending, firing, resolved."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 AlertKey = tuple[str, str, str]  # name, segment and value
+Phase = Literal["pending", "firing", "resolved", "dropped"]  # dropped: it ended while pending
 
 
 class Subject(NamedTuple):
@@ -31,7 +32,7 @@ class Alert:
     window: str
     segment: str
     value: str
-    state: str  # pending, firing or resolved; dropped if it ended while pending
+    state: Phase
     pending_at: float
     summary: str
     fired_at: float | None = None

@@ -1,12 +1,11 @@
 """One model's alerts: the one evaluation that serves the daemon and the backtest."""
 
-from typing import Any
-
 from monitor.alerts import drift
 from monitor.alerts.alert import clear
-from monitor.alerts.built_in import check_drift, check_stale
-from monitor.alerts.evaluation import AlertState, Evaluation, History, Moments
+from monitor.alerts.drift.check import check_drift
+from monitor.alerts.evaluation import AlertState, DriftCache, Evaluation, History, Moments
 from monitor.alerts.rules import baseline_buckets, check_rule
+from monitor.alerts.stale import check_stale
 from monitor.config import SourceSettings
 from monitor.windows import Windows
 
@@ -19,14 +18,14 @@ def evaluate(
     state: AlertState,
     *,
     live: Windows | None = None,
-    scratch: dict[Any, Any] | None = None,
+    drift_cache: DriftCache | None = None,
 ) -> Evaluation:
     """Step `state` through the moments.
 
-    `stale` is judged only `live`, since the sums do not say when their rows came. `scratch` only saves time; it is kept
-    from one call to the next, and `forget_verdict` hears of the buckets that change in between.
+    `stale` is judged only `live`, since the sums do not say when their rows came. Keep `drift_cache` from one call to
+    the next, and tell `forget_verdict` of the buckets that change in between.
     """
-    run = Evaluation(settings, model, dict(state.open), dict(state.memory))
+    run = Evaluation(settings, model, dict(state.open), state.detectors.copy())
     now, rules = float(moments.times[-1]), [rule for rule in settings.alerts if rule.covers(model)]
     if run.open:
         wanted = {(rule.name, rule.metric, settings.window_of(rule), rule.by or "") for rule in rules}
@@ -37,7 +36,7 @@ def evaluate(
     for rule in rules:
         check_rule(run, rule, history, moments)
     if settings.drift:
-        check_drift(run, history.series, moments, {} if scratch is None else scratch)
+        check_drift(run, history.series, moments, drift_cache or DriftCache())
     if live:
         check_stale(run, history.series, live, now)
     return run

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, TypedDict
 
 from monitor.alerts.alert import Alert, AlertKey, Subject
+from monitor.alerts.drift import DriftMemory, Verdict
 from monitor.config import SourceSettings
 from monitor.metrics.sums import Floats, Ints, Series
 
@@ -28,20 +29,42 @@ class Moments:
     ends: Ints
 
 
+StaleClocks = dict[str, Any]  # when predictions last came and the window end last moved; see `check_stale`
+
+
+class DetectorState(TypedDict, total=False):
+    """What the built-in alerts have learnt about one model. Stored as JSON."""
+
+    judged: int  # the newest window end that `drift` has judged
+    drift: DriftMemory
+    stale: StaleClocks
+
+
+@dataclass
+class DriftCache:
+    """The last verdict of `drift` on one model, and its fitted reference. It only saves time."""
+
+    through: int | None = None
+    verdict: Verdict | None = None
+    fitted: dict[Any, Any] = field(default_factory=dict)
+
+
 @dataclass(frozen=True)
 class AlertState:
     """What one model's alerts carry from one evaluation to the next, and over a restart."""
 
     open: Mapping[AlertKey, Alert] = field(default_factory=dict)
-    memory: Mapping[str, Any] = field(default_factory=dict)
+    detectors: DetectorState = field(default_factory=DetectorState)
 
 
 @dataclass
 class Evaluation:
+    """One model's alerts while they are evaluated: a copy of its state, and what has changed in it."""
+
     settings: SourceSettings
     model: str
     open: dict[AlertKey, Alert]
-    memory: dict[str, Any]
+    detectors: DetectorState
     changes: list[Alert] = field(default_factory=list)
     # At the last moment, every alert that is being watched, and the level at which it fires (or NaN).
     watched: dict[Subject, float] = field(default_factory=dict)
@@ -50,7 +73,7 @@ class Evaluation:
 
     @property
     def state(self) -> AlertState:
-        return AlertState(self.open, self.memory)
+        return AlertState(self.open, self.detectors)
 
     def record(self, alert: Alert) -> Alert | None:
         """Take the alert's next state. Returns it as long as it is open."""

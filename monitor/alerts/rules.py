@@ -7,10 +7,10 @@ import numpy as np
 
 from monitor.alerts.alert import Alert, Subject, breach, clear, figure, pairs_text
 from monitor.alerts.evaluation import Evaluation, History, Moments
+from monitor.base.times import DAY, parse_instant
 from monitor.config import Period, Rule, SourceSettings
 from monitor.metrics.definition import Metric
 from monitor.metrics.sums import Floats, Sums
-from monitor.times import DAY, parse_instant
 
 NOISE_MARGIN = 2.3  # standard errors by which a rise must pass its share
 _COUNTS = ("n", "matched")  # rules on these are there to tell of too few pairs, so they count predictions

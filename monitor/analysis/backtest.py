@@ -10,11 +10,12 @@ import numpy as np
 from monitor.alerts.alert import Alert, AlertKey
 from monitor.alerts.evaluate import evaluate
 from monitor.alerts.evaluation import AlertState, Moments
-from monitor.breakdowns import series_by_value
+from monitor.base.times import roughly
 from monitor.config import SourceSettings
+from monitor.history.breakdowns import series_by_value
 from monitor.metrics.sums import Floats, Ints, Series
-from monitor.store.buckets import Buckets
-from monitor.times import roughly
+from monitor.store import bucket_sums
+from monitor.store.source_store import SourceStore
 from monitor.windows import eligible_before, window_ends
 
 _MOST_CELLS = 200_000  # moments times breakdown values in one step, which bounds the memory
@@ -33,12 +34,12 @@ class WholeHistory:
         return list(by_value), sums
 
 
-def backtest(buckets: Buckets, model: str, now: float) -> list[Alert]:
-    settings = buckets.shelf.settings
+def backtest(stored: SourceStore, model: str, now: float) -> list[Alert]:
+    settings = stored.settings
     span = settings.grid.first, eligible_before(settings, now)
     names = {rule.by for rule in settings.alerts if rule.by and rule.covers(model)}
-    breakdowns = {name: series_by_value(buckets, model, name, *span) for name in names}
-    return replay(settings, model, WholeHistory(buckets.series(model, *span), breakdowns), now)
+    breakdowns = {name: series_by_value(stored, model, name, *span) for name in names}
+    return replay(settings, model, WholeHistory(bucket_sums.series(stored, model, *span), breakdowns), now)
 
 
 def replay(settings: SourceSettings, model: str, history: WholeHistory, now: float) -> list[Alert]:

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from monitor.errors import NoDataError, UsageError, did_you_mean
-from monitor.grid import Grid
-from monitor.ledger import Account
+from monitor.base.errors import NoDataError, UsageError, did_you_mean
+from monitor.base.grid import Grid
+from monitor.base.times import iso
+from monitor.history.sums_cache import ModelSums
 from monitor.metrics.sums import Label, Series
-from monitor.source.names import label_number
-from monitor.store.buckets import Buckets
-from monitor.times import iso
+from monitor.source.schema.names import label_number
+from monitor.store import bucket_sums
+from monitor.store.source_store import SourceStore
 
 
 class Span(NamedTuple):
@@ -34,49 +35,49 @@ class Span(NamedTuple):
         return "from {start} to {end}".format_map(self.times(grid))
 
 
-def split_version(buckets: Buckets, name: str) -> tuple[str, str | None] | None:
+def split_version(stored: SourceStore, name: str) -> tuple[str, str | None] | None:
     """`MODEL` or `MODEL@VERSION` as the two; None if there is no such model. Either may itself hold an `@`."""
-    if name in buckets.shelf.model_ids:
+    if name in stored.model_ids:
         return name, None
-    cuts = [at for at, letter in enumerate(name) if letter == "@" and name[:at] in buckets.shelf.model_ids]
+    cuts = [at for at, letter in enumerate(name) if letter == "@" and name[:at] in stored.model_ids]
     return (name[: cuts[-1]], name[cuts[-1] + 1 :]) if cuts else None
 
 
-def source_of(sources: Sequence[Buckets], names: Sequence[str]) -> Buckets:
+def source_of(sources: Sequence[SourceStore], names: Sequence[str]) -> SourceStore:
     """The one source that has all these models."""
-    known = [model for buckets in sources for model in buckets.shelf.model_ids]
+    known = [model for stored in sources for model in stored.model_ids]
     if not known:
         raise NoDataError("the store holds no model yet: run `model-monitor run --once` first")
     for name in names:
-        if not any(split_version(buckets, name) for buckets in sources):
+        if not any(split_version(stored, name) for stored in sources):
             raise UsageError(f'there is no model "{name}". {did_you_mean(name, known)}')
-    fitting = [buckets for buckets in sources if all(split_version(buckets, name) for name in names)]
+    fitting = [stored for stored in sources if all(split_version(stored, name) for name in names)]
     listed = ", ".join(f'"{name}"' for name in names)
     if not fitting:
         raise UsageError(f"{listed} are in different sources, and so share no pair")
     if len(fitting) > 1:
-        choices = ", ".join(buckets.shelf.name for buckets in fitting)
+        choices = ", ".join(stored.name for stored in fitting)
         raise UsageError(f"more than one source has {listed}. Choose one with --source: {choices}")
     return fitting[0]
 
 
-def window_of(buckets: Buckets, model: str, size: int | None, stop: int) -> Span:
+def window_of(stored: SourceStore, model: str, size: int | None, stop: int) -> Span:
     """The model's window as `report` has it; without a size, all its buckets before `stop`."""
-    grid = buckets.shelf.settings.grid
+    grid = stored.settings.grid
     if size is None:
-        series = buckets.series(model, grid.first, stop)
+        series = bucket_sums.series(stored, model, grid.first, stop)
         if series["n"].any():
             return Span(int(series.buckets[0]), int(series.buckets[-1]) + 1)
-    elif (found := Account(buckets, model, size).windows(stop)) and found.is_scored:
+    elif (found := ModelSums(stored, model, size).windows(stop)) and found.is_scored:
         return Span(max(found.end - size, grid.first), found.end)
     raise NoDataError(f'no data: "{model}" has no prediction with an actual before {iso(grid.start(stop))}')
 
 
-def series_of_value(buckets: Buckets, model: str, label: Label, start: int, stop: int) -> Series:
+def series_of_value(stored: SourceStore, model: str, label: Label, start: int, stop: int) -> Series:
     """One breakdown value's buckets, without holding all the other values' in memory."""
-    layout = buckets.shelf.layout
+    layout = stored.layout
     at, sums = [np.empty(0, dtype=np.int64)], [np.empty((0, len(layout.names)))]
-    for batch, rows in buckets.parts(model, start, stop):
+    for batch, rows in bucket_sums.parts(stored, model, start, stop):
         own = rows[:, 0] == label_number(label)
         at.append(batch[own])
         sums.append(rows[own, 1:])

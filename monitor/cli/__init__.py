@@ -8,10 +8,10 @@ from typing import Annotated
 import typer
 
 from monitor import __version__
+from monitor.base.errors import MonitorError
+from monitor.base.garbage import collect_safely
 from monitor.cli import analysing, reading, running, starting
 from monitor.cli.console import plain, start_logging
-from monitor.errors import MonitorError
-from monitor.garbage import collect_safely
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (

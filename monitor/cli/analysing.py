@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from monitor.base.errors import UsageError
 from monitor.cli.options import (
     DEFAULT_CONFIG,
     At,
@@ -15,11 +16,10 @@ from monitor.cli.options import (
     Window,
     chosen_sources,
     load_settings,
+    open_stored,
     stop_bucket,
-    stored,
 )
 from monitor.cli.output import Format, emit
-from monitor.errors import UsageError
 
 
 def compare(
@@ -35,15 +35,15 @@ def compare(
     from monitor.analysis.compare import compare
     from monitor.analysis.subject import source_of
     from monitor.cli.findings import show_comparison
-    from monitor.report import window_sizes
+    from monitor.history.report import window_sizes
     from monitor.source.reader import Source
 
-    with stored(config, source) as sources:
-        buckets = source_of(sources, models)
-        settings = buckets.shelf.settings
+    with open_stored(config, source) as sources:
+        stored = source_of(sources, models)
+        settings = stored.settings
         name, size = list(window_sizes(settings, window).items())[-1]
         with closing(Source(settings)) as reader:
-            rows = compare(buckets, reader, models, name, size, stop_bucket(settings, at, time.time()), metric.lower())
+            rows = compare(stored, reader, models, name, size, stop_bucket(settings, at, time.time()), metric.lower())
     show_comparison(rows, form)
 
 
@@ -64,18 +64,18 @@ def explain(
     from monitor.analysis.explain import Question, explain
     from monitor.analysis.subject import source_of
     from monitor.cli.findings import show_explanation
-    from monitor.report import window_sizes
+    from monitor.history.report import window_sizes
     from monitor.source.reader import Source
 
-    with stored(config, source) as sources:
-        buckets = source_of(sources, [model])
-        if model not in buckets.shelf.model_ids:
+    with open_stored(config, source) as sources:
+        stored = source_of(sources, [model])
+        if model not in stored.model_ids:
             raise UsageError(f'there is no model "{model}". Leave the version out: `explain` shows them all')
-        settings = buckets.shelf.settings
+        settings = stored.settings
         name, size = next(iter(window_sizes(settings, window).items()))
         question = Question(model, name, size, stop_bucket(settings, at, time.time()), baseline, rows)
         with closing(Source(settings)) as reader:
-            explanation = explain(buckets, reader, question)
+            explanation = explain(stored, reader, question)
     show_explanation(explanation, form)
 
 

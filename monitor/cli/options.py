@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from monitor.base.errors import NoDataError, UsageError, did_you_mean
 from monitor.cli.output import Format
-from monitor.errors import NoDataError, UsageError, did_you_mean
 
 if TYPE_CHECKING:
     from monitor.config import Settings, SourceSettings
-    from monitor.store.buckets import Buckets
+    from monitor.store.source_store import SourceStore
 
 DEFAULT_CONFIG = Path("monitor.yaml")
 Config = Annotated[Path, typer.Option("--config", "-c", envvar="MODEL_MONITOR_CONFIG", help="The configuration file.")]
@@ -40,43 +40,44 @@ def chosen_sources(settings: "Settings", name: str | None) -> list["SourceSettin
 
 
 @contextmanager
-def stored(config: Path, source: str | None) -> Iterator[list["Buckets"]]:
+def open_stored(config: Path, source: str | None) -> Iterator[list["SourceStore"]]:
     """What the store holds of the chosen sources, for reading."""
     import logging
 
-    from monitor.store.buckets import Buckets
     from monitor.store.database import Store
-    from monitor.store.shelf import Shelf
+    from monitor.store.source_store import SourceStore
 
     settings = load_settings(config)
     sources = chosen_sources(settings, source)
     with Store(settings.store) as store:
         store.require_current()
         with store.connect():
-            shelves = [Shelf(store, source) for source in sources]
-            for shelf in shelves:
-                if shelf.state.unread_before is not None or shelf.state.mapping != shelf.settings.mapping_signature:
+            opened = [SourceStore(store, source) for source in sources]
+            for stored in opened:
+                if not stored.is_read:
                     message = "source %s has not been read in full with this configuration: run `model-monitor run`"
-                    logging.getLogger(__name__).warning(message, shelf.name)
-            yield [Buckets(shelf) for shelf in shelves]
+                    logging.getLogger(__name__).warning(message, stored.name)
+            yield opened
 
 
-def chosen_models(sources: Sequence["Buckets"], patterns: Sequence[str] | None) -> list[tuple["Buckets", list[str]]]:
+def chosen_models(
+    sources: Sequence["SourceStore"], patterns: Sequence[str] | None
+) -> list[tuple["SourceStore", list[str]]]:
     """The sources that have a model which matches, each with those models."""
     from monitor.config.rules import matches
 
-    known = [model for buckets in sources for model in buckets.shelf.model_ids]
+    known = [model for stored in sources for model in stored.model_ids]
     for pattern in patterns or ():
         if not any(matches(model, [pattern]) for model in known):
             error = UsageError if known else NoDataError
             raise error(f'no model matches "{pattern}". {did_you_mean(pattern, known)}')
-    listed = [(b, sorted(m for m in b.shelf.model_ids if matches(m, patterns or ["*"]))) for b in sources]
-    return [(buckets, models) for buckets, models in listed if models]
+    listed = [(b, sorted(m for m in b.model_ids if matches(m, patterns or ["*"]))) for b in sources]
+    return [(stored, models) for stored, models in listed if models]
 
 
 def stop_bucket(settings: "SourceSettings", at: str | None, now: float) -> int:
     """The first bucket that `--at`, or else the time, leaves out."""
-    from monitor.times import parse_instant
+    from monitor.base.times import parse_instant
     from monitor.windows import eligible_before
 
     stop = eligible_before(settings, now)

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from monitor.base.errors import UsageError, did_you_mean
+from monitor.base.times import iso
 from monitor.cli.options import (
     DEFAULT_CONFIG,
     At,
@@ -20,17 +22,15 @@ from monitor.cli.options import (
     SourceName,
     Window,
     chosen_models,
+    open_stored,
     stop_bucket,
-    stored,
 )
 from monitor.cli.output import Format, emit, write_table
-from monitor.errors import UsageError, did_you_mean
-from monitor.times import iso
 
 if TYPE_CHECKING:
     from monitor.alerts.alert import Alert
-    from monitor.report import Block
-    from monitor.store.buckets import Buckets
+    from monitor.history.report import Block
+    from monitor.store.source_store import SourceStore
 
 log = logging.getLogger(__name__)
 _METRIC_COLUMNS = (
@@ -57,13 +57,13 @@ def report(
     form: Output = Format.table,
 ) -> None:
     """Each model's metrics, from the store."""
-    from monitor.report import report
+    from monitor.history.report import report
 
-    with stored(config, source) as sources:
+    with open_stored(config, source) as sources:
         blocks = (
             block
-            for buckets, models, sizes in _selection(sources, model, window, by)
-            for block in report(buckets, models, sizes, by, stop_bucket(buckets.shelf.settings, at, time.time()))
+            for stored, models, sizes in _selection(sources, model, window, by)
+            for block in report(stored, models, sizes, by, stop_bucket(stored.settings, at, time.time()))
         )
         _emit_blocks(blocks, form)
 
@@ -79,20 +79,20 @@ def history(
     job: Annotated[str, typer.Option(help="The `job` label of OpenMetrics samples.")] = "model-monitor",
 ) -> None:
     """The same metrics at each bucket's end."""
-    from monitor import report
-    from monitor.openmetrics import backfill
+    from monitor.export.openmetrics import backfill
+    from monitor.history import report
 
     if as_reported and (by or window == report.ALL):
         raise UsageError("--as-reported holds each model's configured windows only: no --by, and no `--window all`")
     now = time.time()
-    with stored(config, source) as sources:
+    with open_stored(config, source) as sources:
         blocks = (
             block
-            for buckets, models, sizes in _selection(sources, model, window, by)
+            for stored, models, sizes in _selection(sources, model, window, by)
             for block in (
-                report.as_reported(buckets, models, sizes)
+                report.as_reported(stored, models, sizes)
                 if as_reported
-                else report.history(buckets, models, sizes, by, stop_bucket(buckets.shelf.settings, None, now))
+                else report.history(stored, models, sizes, by, stop_bucket(stored.settings, None, now))
             )
         )
         if form == HistoryFormat.openmetrics:
@@ -110,9 +110,8 @@ def alerts(
     """What is pending or firing."""
     from monitor.store import alert_log
 
-    with stored(config, source) as sources:
-        shelves = [buckets.shelf for buckets in sources]
-        rows = [_alert_row(s.name, alert) for s in shelves for alert in alert_log.read(s, only_open=not everything)]
+    with open_stored(config, source) as sources:
+        rows = [_alert_row(s.name, alert) for s in sources for alert in alert_log.read(s, only_open=not everything)]
     emit(rows, form, columns=_ALERT_COLUMNS)
     if not rows and form == Format.table:
         print("No alert has fired yet." if everything else "Nothing is pending or firing.", file=sys.stderr)
@@ -126,12 +125,12 @@ def backtest(
     from monitor.cli.console import progress
 
     rows, summaries, now = [], [], time.time()
-    with stored(config, source) as sources, progress() as show:
-        for buckets, models in chosen_models(sources, model):
-            settings, fired = buckets.shelf.settings, []
-            _warn_of_unknown_models(buckets)
+    with open_stored(config, source) as sources, progress() as show:
+        for stored, models in chosen_models(sources, model):
+            settings, fired = stored.settings, []
+            _warn_of_unknown_models(stored)
             for done, name in enumerate(models, 1):
-                fired += backtest(buckets, name, now)
+                fired += backtest(stored, name, now)
                 show(f"replaying {settings.name}", done / len(models))
             rows += [_alert_row(settings.name, alert) for alert in fired]
             summaries += summarize(settings, fired)
@@ -142,23 +141,23 @@ def backtest(
 
 
 def _selection(
-    sources: Sequence["Buckets"], patterns: Sequence[str] | None, window: str | None, by: str | None
-) -> list[tuple["Buckets", list[str], dict[str, int | None]]]:
-    from monitor.report import window_sizes
+    sources: Sequence["SourceStore"], patterns: Sequence[str] | None, window: str | None, by: str | None
+) -> list[tuple["SourceStore", list[str], dict[str, int | None]]]:
+    from monitor.history.report import window_sizes
 
     if by is not None:
-        known = [name for buckets in sources for name in buckets.shelf.settings.breakdowns]
+        known = [name for stored in sources for name in stored.settings.breakdowns]
         if by not in known:
             raise UsageError(f'--by: there is no breakdown "{by}". {did_you_mean(by, known)}')
-        sources = [buckets for buckets in sources if by in buckets.shelf.settings.breakdowns]
-    for buckets in sources:
-        _warn_of_unknown_models(buckets)
-    return [(b, models, window_sizes(b.shelf.settings, window)) for b, models in chosen_models(sources, patterns)]
+        sources = [stored for stored in sources if by in stored.settings.breakdowns]
+    for stored in sources:
+        _warn_of_unknown_models(stored)
+    return [(b, models, window_sizes(b.settings, window)) for b, models in chosen_models(sources, patterns)]
 
 
-def _warn_of_unknown_models(buckets: "Buckets") -> None:
-    for problem in buckets.shelf.settings.unknown_models(list(buckets.shelf.model_ids)):
-        log.warning("source %s: %s", buckets.shelf.name, problem)
+def _warn_of_unknown_models(stored: "SourceStore") -> None:
+    for problem in stored.settings.unknown_models(list(stored.model_ids)):
+        log.warning("source %s: %s", stored.name, problem)
 
 
 def _emit_blocks(blocks: Iterator["Block"], form: str) -> None:

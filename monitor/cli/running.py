@@ -9,9 +9,9 @@ from typing import Annotated
 
 import typer
 
+from monitor.base.errors import UsageError
 from monitor.cli.console import logged_progress, progress
 from monitor.cli.options import DEFAULT_CONFIG, Config, chosen_sources, load_settings
-from monitor.errors import UsageError
 
 log = logging.getLogger(__name__)
 Listen = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Serve here, whatever `listen` says.")]
@@ -24,11 +24,11 @@ def run(
 ) -> None:
     """Watch the sources, serve gauges and raise alerts."""
     if once:
-        from monitor.once import run_once
+        from monitor.service.once import run_once
 
         with progress() as show:
             raise typer.Exit(run_once(load_settings(config), show))
-    from monitor.daemon import Daemon
+    from monitor.service.daemon import Daemon
 
     Daemon(lambda: load_settings(config), logged_progress()).run(_address(listen))
 
@@ -40,8 +40,8 @@ def demo(
     ] = None,
 ) -> None:
     """Watch a generated live database in which a model degrades."""
-    from monitor.daemon import Daemon
-    from monitor.demo import Demo
+    from monitor.cli.demo import Demo
+    from monitor.service.daemon import Daemon
 
     with nullcontext(directory) if directory else tempfile.TemporaryDirectory(prefix="model-monitor-demo-") as folder:
         world = Demo(Path(folder))
@@ -58,11 +58,11 @@ def rebuild(
     """Read a source again from nothing."""
     from contextlib import closing
 
-    from monitor.cycle import Monitor
-    from monitor.notify import Notifier
-    from monitor.rebuild import rebuild
+    from monitor.notify.delivery import Notifier
+    from monitor.service.source_monitor import Monitor
     from monitor.store.database import Store
     from monitor.store.lock import writing
+    from monitor.sync.rebuild import rebuild
 
     settings = load_settings(config)
     (chosen,), notifier = chosen_sources(settings, source), Notifier(settings.notify)

@@ -9,9 +9,9 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
+from monitor.base.errors import ConfigError, did_you_mean
 from monitor.config.settings import Settings
 from monitor.config.values import Misplaced
-from monitor.errors import ConfigError, did_you_mean
 
 MAX_BYTES, MAX_VALUES, MAX_DEPTH = 1_000_000, 200_000, 20
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)\}")

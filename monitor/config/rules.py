@@ -7,11 +7,11 @@ from typing import Annotated, Any, Self
 
 from pydantic import Discriminator, Field, Tag, model_validator
 
+from monitor.base.errors import did_you_mean
+from monitor.base.times import Duration, parse_instant
 from monitor.config.values import Misplaced, Number, OneOrMore, Section, Span, TimeText
-from monitor.errors import did_you_mean
 from monitor.metrics import KEYS, Catalog
 from monitor.metrics.definition import Metric
-from monitor.times import Duration, parse_instant
 
 BUILT_IN = ("drift", "stale", "source_down")
 ALERT_LABELS = ("source", "model", "alert", "severity", "metric", "window", "segment", "value")

@@ -1,6 +1,5 @@
 """The validated, frozen settings. docs/configuration.md describes every key."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -9,12 +8,12 @@ from zoneinfo import ZoneInfo
 
 from pydantic import Field, PrivateAttr, SecretStr, model_validator
 
+from monitor.base.errors import did_you_mean
+from monitor.base.grid import Grid
+from monitor.base.times import DAY, Duration, parse_instant
 from monitor.config.rules import Rule
 from monitor.config.values import Address, Column, FilePath, Misplaced, OneOrMore, Section, Span, TimeText, Url, Zone
-from monitor.errors import did_you_mean
-from monitor.grid import Grid
 from monitor.metrics import Catalog
-from monitor.times import DAY, Duration, parse_instant
 
 _DEFAULT_WINDOWS = tuple(Duration.parse(text) for text in ("24h", "7d", "30d"))
 
@@ -160,17 +159,6 @@ class SourceSettings(Section):
     def scale_until(self) -> float | None:
         until = self.forecast and self.forecast.scale_until
         return parse_instant(until, self.timezone) if until else None
-
-    @cached_property
-    def mapping_signature(self) -> str:
-        """Equal as long as the same rows give the same sums. A moved database or file is no change."""
-        sections = [self.predictions, self.actuals, self.forecast, *self.segments]
-        described = [
-            sorted((key, repr(value)) for key, value in section if value not in (None, (), {}) and key != "file")
-            for section in sections
-            if section
-        ]
-        return hashlib.sha256(repr([described, self.catalog.layout.names]).encode()).hexdigest()
 
     def window_of(self, rule: Rule) -> str:
         names = list(self.window_sizes)

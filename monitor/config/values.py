@@ -11,18 +11,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainValidator, Val
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
 
-from monitor.errors import did_you_mean
-from monitor.times import Duration, parse_instant
-
-_DRIVERS = {
-    "postgres": "postgresql+psycopg",
-    "postgresql": "postgresql+psycopg",
-    "mysql": "mysql+pymysql",
-    "mariadb": "mysql+pymysql",
-    "sqlite": "sqlite",
-    "duckdb": "duckdb",
-    "trino": "trino",
-}
+from monitor.base.drivers import BACKENDS
+from monitor.base.errors import did_you_mean
+from monitor.base.times import Duration, parse_instant
 
 
 class Misplaced(ValueError):
@@ -122,10 +113,10 @@ def parse_url(text: str, directory: Path = Path()) -> URL:
     except (ArgumentError, ValueError):
         raise ValueError("is not a database URL. Write it as postgresql://user:password@host/database") from None
     backend = url.get_backend_name()
-    if backend not in _DRIVERS:
-        raise ValueError(f'"{backend}" is not a supported database. {did_you_mean(backend, _DRIVERS)}')
-    url = url.set(drivername=_DRIVERS[backend])
-    if backend in ("sqlite", "duckdb"):
+    if backend not in BACKENDS:
+        raise ValueError(f'"{backend}" is not a supported database. {did_you_mean(backend, BACKENDS)}')
+    url = url.set(drivername=BACKENDS[backend].driver)
+    if BACKENDS[backend].file_mark:
         if url.database in (None, "", ":memory:"):
             raise ValueError(f"needs the path of a file, as in {backend}:///data.db")
         return url.set(database=str((directory / str(url.database).removeprefix("file:")).resolve()), query={})

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from sqlalchemy import and_
 
+from monitor.base.sql import Sql
 from monitor.metrics.sums import Floats, Sums
-from monitor.sql import Sql
 
 
 @dataclass(frozen=True)

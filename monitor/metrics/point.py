@@ -3,9 +3,9 @@
 import numpy as np
 from sqlalchemy import and_, case, func
 
+from monitor.base.sql import ONE, ZERO, Sql, constant, divide
 from monitor.metrics.definition import Metric, Pair, Term, absolute_error_noise
 from monitor.metrics.sums import Floats, Sums
-from monitor.sql import ONE, ZERO, Sql, constant, divide
 
 TWO = constant(2)
 

@@ -6,8 +6,8 @@ from operator import add
 
 from sqlalchemy import case
 
+from monitor.base.sql import ONE, ZERO, Sql, constant, divide
 from monitor.metrics.definition import Metric, Pair, Term
-from monitor.sql import ONE, ZERO, Sql, constant, divide
 
 
 def pinball(levels: Sequence[float]) -> Metric:

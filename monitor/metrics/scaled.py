@@ -3,10 +3,10 @@
 import numpy as np
 from sqlalchemy import and_, func
 
+from monitor.base.sql import ZERO, Sql, divide
 from monitor.metrics.definition import Metric, Pair, Term
 from monitor.metrics.point import symmetric_error
 from monitor.metrics.sums import Floats, Sums
-from monitor.sql import ZERO, Sql, divide
 
 _MASE_HELP = "Mean absolute error relative to the seasonal naive forecast's"
 

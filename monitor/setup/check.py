@@ -6,17 +6,17 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+from monitor.base.errors import MonitorError
 from monitor.config import Settings, SourceSettings
-from monitor.errors import MonitorError
-from monitor.notify import Notifier
+from monitor.notify.delivery import Notifier
 from monitor.setup import evidence
 from monitor.setup.finding import Finding
 from monitor.setup.indexes import check_indexes
 from monitor.setup.recent import Recent, look_at_recent
-from monitor.source.names import refuse_excess
 from monitor.source.reader import Source
+from monitor.source.schema.names import refuse_excess
 from monitor.store.database import Store, versions
-from monitor.store.shelf import Shelf
+from monitor.store.source_store import SourceStore
 
 _SECONDS = 3  # that the look at a source's rows may grow for
 
@@ -55,7 +55,7 @@ def _store(settings: Settings, sources: Sequence[SourceSettings], models: dict[s
             yield Finding("store", "ok", f"{store.title} {todo}")
             return
         for source in sources:
-            models[source.name] = list(Shelf(store, source).model_ids)
+            models[source.name] = list(SourceStore(store, source).model_ids)
         yield Finding("store", "ok", f"{store.title} fits this configuration")
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from monitor.errors import UsageError, did_you_mean
-from monitor.source.relation import pick
+from monitor.base.errors import UsageError, did_you_mean
+from monitor.source.db.relations import pick
 
 Prompt = Callable[[str, Sequence[str], bool], str]  # a question, the candidates, and whether several may be named
 

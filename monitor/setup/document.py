@@ -31,7 +31,7 @@ _COMMENT_COLUMN = 38
 
 def entries(source: Mapping[str, Any], draft: Draft) -> Iterator[tuple[str, str, str]]:
     """Each key's path, its value in YAML, and its comment."""
-    comments = COMMENTS | {"bucket": draft.pace.reason} | draft.reasons
+    comments = COMMENTS | {"bucket": draft.cadence.reason} | draft.reasons
     for key, value in source.items():
         below = value.items() if key in ("predictions", "actuals") else [("", value)]
         for inner, item in below:
@@ -57,9 +57,9 @@ def write_document(source: Mapping[str, Any], draft: Draft, origin: Origin, stor
         if path == "url" and origin.variable:
             value, comment = f"${{{origin.variable}}}", "from the environment, as it holds a password"
         lines.append(_line(f"{'  - ' if path == 'name' else ' ' * (6 if table else 4)}{key}: {value}", comment))
-    if draft.is_series and draft.pace.season:
-        lines.append(_line(f"    # forecast: {{season: {draft.pace.season}}}", "gives MASE"))
-    shortest, *_, longest = draft.pace.windows
+    if draft.is_series and draft.cadence.season:
+        lines.append(_line(f"    # forecast: {{season: {draft.cadence.season}}}", "gives MASE"))
+    shortest, *_, longest = draft.cadence.windows
     lines += [
         "    # Alerts on drift, stale models and a source that is down are built in. To add your own:",
         "    # alerts:",

@@ -3,22 +3,22 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from monitor.errors import UsageError
+from monitor.base.errors import UsageError
+from monitor.base.times import Duration
 from monitor.setup import identity, timing, values
+from monitor.setup.cadence import Cadence, find_cadence
 from monitor.setup.choices import Choices
 from monitor.setup.join import FEW, Joiner
-from monitor.setup.pace import Pace, find_pace
 from monitor.setup.sample import Sample
-from monitor.source.csv.roles import ROW
-from monitor.source.names import MAX_VALUES
-from monitor.times import Duration
+from monitor.source.files.csv.roles import ROW
+from monitor.source.schema.names import MAX_VALUES
 
 
 @dataclass
 class Draft:
     """The keys of one source."""
 
-    pace: Pace
+    cadence: Cadence
     predictions: dict[str, Any]
     actuals: dict[str, Any]
     segments: list[str]
@@ -61,12 +61,12 @@ def draft_source(p: Sample, a: Sample | None, prediction: str, choices: Choices)
     # An issue time on a schedule names a run, which may have been written at any time.
     events = list(filter(None, [own_time, issued if issued and timing.is_regular(p, issued) else None]))
     arrived = timing.find_arrived(p, events, prediction, is_filled_in_later=not a)
-    pace = find_pace(timed, time, models if timed is p else [])
+    cadence = find_cadence(timed, time, models if timed is p else [])
     if key == [ROW]:
         reasons["predictions.key"] = "no columns identify a row, so each row counts as a pair of its own"
     else:
         apart = [*key, *models, *filter(None, [version, own_time])]
-        if issued and _horizons(p, time, issued, pace) > MAX_VALUES / 2:
+        if issued and _horizons(p, time, issued, cadence) > MAX_VALUES / 2:
             choices.notes.append(f"{issued} would give too many horizons for a breakdown, so it is not `issued`.")
             issued = None
         _settle_repeats(p, [*apart, *filter(None, [issued])], arrived, choices)
@@ -77,7 +77,7 @@ def draft_source(p: Sample, a: Sample | None, prediction: str, choices: Choices)
         segments += more[: max(0, 4 - len(segments))]
     predictions = {"key": key, "time": own_time, "value": prediction, "model": models, "version": version}
     predictions |= {"issued": issued, "arrived": arrived}
-    return Draft(pace, {**predictions, "quantiles": quantiles}, actuals, segments, time in key, reasons)
+    return Draft(cadence, {**predictions, "quantiles": quantiles}, actuals, segments, time in key, reasons)
 
 
 def _timed_table(p: Sample, a: Sample | None, choices: Choices) -> Sample:
@@ -91,8 +91,8 @@ def _timed_table(p: Sample, a: Sample | None, choices: Choices) -> Sample:
     )
 
 
-def _horizons(p: Sample, time: str, issued: str, pace: Pace) -> int:
-    return int(((p.rows[time] - p.rows[issued]) // Duration.parse(pace.bucket).seconds).nunique())
+def _horizons(p: Sample, time: str, issued: str, cadence: Cadence) -> int:
+    return int(((p.rows[time] - p.rows[issued]) // Duration.parse(cadence.bucket).seconds).nunique())
 
 
 def _settle_repeats(p: Sample, apart: list[str], arrived: str | None, choices: Choices) -> None:

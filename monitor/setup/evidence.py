@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 from sqlalchemy import func, select
 
+from monitor.base.sql import ONE, constant
+from monitor.base.times import iso, roughly
 from monitor.setup.finding import Finding, Status
 from monitor.setup.recent import Recent
-from monitor.source.clock import MICRO
-from monitor.source.fields import NUMBERS, TIMES, Field, Side
-from monitor.source.join import Rows
-from monitor.source.names import model_name, value_name
-from monitor.source.pairs import pairs
+from monitor.source.pairing.join import JoinedRows
+from monitor.source.pairing.pairs import pairs
 from monitor.source.reader import Source
-from monitor.sql import ONE, constant
-from monitor.times import iso, roughly
+from monitor.source.schema.fields import NUMBERS, TIMES, Field, Side
+from monitor.source.schema.names import model_name, value_name
+from monitor.source.schema.time_column import MICRO
 
 _SHOWN, _DELAYS = constant(5), constant(50_000)
 
@@ -63,8 +63,8 @@ def delay(recent: Recent) -> Finding:
     if stamp and stamp.kind in (*TIMES, *NUMBERS):
         within = [scope.within(mapping.time, "pairs")]
         rows = scope.join(*(([], within) if mapping.time.side == "a" else (within, [])), outer=False)
-        arrival = rows.clock(stamp).seconds()
-        each = rows.select({"arrival": arrival, "moment": rows.clock(mapping.time).seconds(), **rows.keys})
+        arrival = rows.time_column(stamp).seconds()
+        each = rows.select({"arrival": arrival, "moment": rows.time_column(mapping.time).seconds(), **rows.keys})
         listed = each.where(mapping.actual.present(rows.raw(mapping.actual)), arrival.is_not(None)).subquery()
         # A revision does not make the first report any later.
         firsts = select(func.min(listed.c.arrival), listed.c.moment).group_by(*list(listed.c)[1:])
@@ -127,10 +127,10 @@ def _repeats(recent: Recent, side: Side) -> tuple[int, list[dict[str, Any]]]:
     if time.side != side:  # only the keys that the other table has in this stretch
         other = scope.table(time.side, within, "other")
         known = select(*(other.c[f"mm_key{at}"] for at in range(len(mapping.key)))).distinct().subquery("known")
-        rows = Rows(scope, known.join(rows.p, scope.same_key(known, rows.p)), rows.p, rows.a)
+        rows = JoinedRows(scope, known.join(rows.p, scope.same_key(known, rows.p)), rows.p, rows.a)
     if side == "p":
         timed = [field for field in (mapping.time, mapping.issued) if field and field.side == "p"]
-        columns |= rows.models | {f"time{at}": rows.clock(field).micros() for at, field in enumerate(timed)}
+        columns |= rows.models | {f"time{at}": rows.time_column(field).micros() for at, field in enumerate(timed)}
         columns |= {"version": rows.label(mapping.version)} if mapping.version else {}
     listed = rows.select(columns).subquery()
     keys = list(listed.c)[: len(mapping.key)]

@@ -2,14 +2,14 @@
 
 from collections.abc import Collection, Sequence
 
-from monitor.errors import UsageError
+from monitor.base.errors import UsageError
 from monitor.setup import timing, words
 from monitor.setup.choices import Choices
 from monitor.setup.join import FEW
 from monitor.setup.sample import Sample
 from monitor.setup.values import is_measure
-from monitor.source.csv.roles import ROW
-from monitor.source.fields import Kind
+from monitor.source.files.csv.roles import ROW
+from monitor.source.schema.fields import Kind
 
 _MAX_SERIES_AS_MODELS, _MAX_SEGMENT_VALUES, _MAX_SEGMENTS = 100, 100, 4
 

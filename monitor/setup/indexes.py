@@ -4,15 +4,11 @@ import hashlib
 import re
 from collections.abc import Iterator
 
-from sqlalchemy import literal_column
-
 from monitor.setup.finding import Finding
-from monitor.source.database import Database
-from monitor.source.fields import TEXTS, Field, Side
+from monitor.source.db.connection import Database
+from monitor.source.db.relations import Relation
 from monitor.source.reader import Source
-from monitor.source.relation import Relation
-
-_MYSQL_PREFIX = 100  # characters: four such columns fit in one index
+from monitor.source.schema.fields import TEXTS, Field, Side
 
 
 def check_indexes(source: Source) -> Finding:
@@ -64,17 +60,6 @@ def _statement(database: Database, relation: Relation, columns: tuple[str, ...],
     if len(name) > 60 or not "".join(columns).isascii():
         name = f"{name[:50]}_{hashlib.sha256(repr((relation.code, columns)).encode()).hexdigest()[:8]}"
     texts = {field.column for field in fields if field.kind in TEXTS}
-    listed = [
-        quote(column) + (f"({_MYSQL_PREFIX})" if column in texts and _needs_prefix(database, relation, column) else "")
-        for column in columns
-    ]
+    term = database.dialect.index_term
+    listed = database.run(lambda via: [term(via, relation.code, c) if c in texts else quote(c) for c in columns])
     return f"CREATE INDEX {quote(name)} ON {relation.code} ({', '.join(listed)});"
-
-
-def _needs_prefix(database: Database, relation: Relation, column: str) -> bool:
-    """MySQL indexes only the beginning of a TEXT column."""
-    if database.url.get_backend_name() != "mysql":
-        return False
-    statement = relation.select("t", literal_column(database.dialect.quote(column))).limit(0)
-    blob_types = range(249, 253)  # in the protocol
-    return database.run(lambda connection: connection.execute(statement).cursor.description[0][1]) in blob_types

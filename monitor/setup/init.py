@@ -11,37 +11,36 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from sqlalchemy import URL
 
+from monitor.base.errors import ConfigError, NoDataError, UsageError, did_you_mean
+from monitor.base.times import DAY
 from monitor.config import SourceSettings, Table, validate
-from monitor.errors import ConfigError, NoDataError, UsageError, did_you_mean
 from monitor.setup import values, words
-from monitor.setup.catalog import list_columns
 from monitor.setup.choices import Choices
 from monitor.setup.document import entries, write_document
 from monitor.setup.draft import Draft, draft_source
 from monitor.setup.origin import Origin, find_origin, relative
 from monitor.setup.recent import Recent, look_at_recent
 from monitor.setup.sample import Sample, take_sample
-from monitor.source.csv.cells import Ambiguous
-from monitor.source.csv.roles import ROW, Usage
-from monitor.source.database import Database, TimedOut
-from monitor.source.files import FileSet
+from monitor.source.db.connection import Database, TimedOut
+from monitor.source.db.dialects import dialect_for
+from monitor.source.db.relations import Relation, find_relation, list_columns
+from monitor.source.files.csv.cells import Ambiguous
+from monitor.source.files.csv.roles import ROW, Usage
+from monitor.source.files.file_sets import FileSet
 from monitor.source.reader import Source
-from monitor.source.relation import Relation, find_relation
-from monitor.times import DAY
 
 _TIMEOUT = 60
-_ROW_NUMBERS = {"sqlite": "p.rowid", "duckdb": "p.rowid", "postgresql": "p.tableoid || '/' || p.ctid"}
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Written:
     guesses: list[tuple[str, str, str]]  # each key's path, value and meaning
     notes: list[str]
     recent: Recent | None
     export: str
 
 
-def initialize(places: list[str], path: Path, choices: Choices, now: float) -> Outcome:
+def initialize(places: list[str], path: Path, choices: Choices, now: float) -> Written:
     if path.exists() or path.is_symlink():
         raise _exists(path)
     if not path.absolute().parent.is_dir():
@@ -60,7 +59,7 @@ def initialize(places: list[str], path: Path, choices: Choices, now: float) -> O
             choices.given[option] = dict(zip(meanings, doubt.choices, strict=True)).get(answer, answer)
 
 
-def _attempt(origin: Origin, path: Path, choices: Choices, now: float) -> Outcome:
+def _attempt(origin: Origin, path: Path, choices: Choices, now: float) -> Written:
     choices.notes.clear()
     with closing(Database(origin.url or URL.create("duckdb"), _TIMEOUT)) as database:
         p, a, prediction = _choose_tables(database, origin, choices)
@@ -79,7 +78,7 @@ def _attempt(origin: Origin, path: Path, choices: Choices, now: float) -> Outcom
         raise ConfigError(f"{error}\n{path} was written, and needs that edit before it runs") from None
     _write(path, document)
     guesses = [entry for entry in entries(source, draft) if entry[0] != "url"]
-    return Outcome(guesses, choices.notes, recent, origin.export)
+    return Written(guesses, choices.notes, recent, origin.export)
 
 
 def _try(settings: SourceSettings, choices: Choices, now: float) -> Recent | None:
@@ -140,8 +139,6 @@ Tables = tuple[Mapping[str, Sequence[str]], Callable[[str], Relation]]
 
 
 def _in_database(database: Database) -> Tables:
-    if database.url.drivername == "trino" and not database.url.database:
-        raise UsageError("the URL needs a catalog, as in trino://user@host:8080/catalog/schema")
     if not (tables := list_columns(database)):
         raise NoDataError("the database has no table that this user can read")
 
@@ -195,8 +192,8 @@ def _source(
         "predictions": predictions,
         "actuals": section(a, draft.actuals),
         "segments": draft.segments,
-        "bucket": draft.pace.bucket,
-        "windows": list(draft.pace.windows),
+        "bucket": draft.cadence.bucket,
+        "windows": list(draft.cadence.windows),
     }
     return {key: value for key, value in source.items() if value}
 
@@ -204,9 +201,9 @@ def _source(
 def _row_number(origin: Origin, p: Sample) -> str | dict[str, str]:
     if not origin.url:
         return ROW
-    backend = origin.url.get_backend_name()
-    if backend in _ROW_NUMBERS and (p.relation.indexes is not None or backend == "duckdb"):
-        return {"sql": _ROW_NUMBERS[backend]}
+    dialect = dialect_for(origin.url)
+    if dialect.row_number and (p.relation.indexes is not None or not dialect.has_indexes):  # a view has none
+        return {"sql": dialect.row_number}
     raise UsageError(f"No columns of {p.name} identify a row. Name some with --key. Candidates: {', '.join(p.columns)}")
 
 

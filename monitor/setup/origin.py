@@ -7,11 +7,11 @@ from pathlib import Path
 
 from sqlalchemy import URL, make_url
 
+from monitor.base.drivers import BACKENDS, backend_of, secret_keys
+from monitor.base.errors import UsageError
 from monitor.config.values import parse_url
-from monitor.errors import UsageError
 
 _VARIABLE = "MONITOR_SOURCE_URL"
-_SECRET_WORDS = ("pass", "pwd", "token", "secret", "credential", "header")
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,10 @@ def find_origin(places: list[str], directory: Path) -> Origin:
         )
     (url,), (text,) = urls, places
     assert url
-    if url.drivername in ("sqlite", "duckdb"):
+    if backend_of(url).file_mark:
         return Origin(url, written_url=f"{url.drivername}:///{relative(Path(str(url.database)), directory)}")
     given = make_url(text.strip())
-    secrets = [key for key in given.query if any(word in key.lower() for word in _SECRET_WORDS)]
+    secrets = secret_keys(given)
     if not given.password and not secrets:
         return Origin(url, written_url=text.strip())
     # After `init "$DATABASE_URL"`, that variable serves.
@@ -68,5 +68,5 @@ def _database_url(place: str) -> URL | None:
             head = file.read(16)
     except OSError:
         return None  # a pattern or a folder, or else reading it will say what is wrong
-    driver = "sqlite" if head.startswith(b"SQLite format") else "duckdb" if head[8:12] == b"DUCK" else None
+    driver = next((b.driver for b in BACKENDS.values() if b.file_mark and re.match(b.file_mark, head)), None)
     return URL.create(driver, database=str(path.absolute())) if driver else None

@@ -6,11 +6,11 @@ from typing import Any
 
 from sqlalchemy import Select, func, select
 
-from monitor.source.database import Rows
-from monitor.source.join import Scope
-from monitor.source.pairs import pairs
+from monitor.base.times import iso
+from monitor.source.db.connection import Rows
+from monitor.source.pairing.join import Scope
+from monitor.source.pairing.pairs import pairs
 from monitor.source.reader import Source
-from monitor.times import iso
 
 _ENOUGH_PAIRS = 100_000
 

@@ -9,12 +9,12 @@ import pandas as pd
 from sqlalchemy import bindparam, literal_column
 from sqlalchemy.types import NullType
 
+from monitor.base.sql import ONE, Sql, constant
+from monitor.base.times import DAY
 from monitor.setup import words
-from monitor.source.database import Database, TimedOut
-from monitor.source.fields import NUMBERS, TIMES, Field, Kind, classify, spells_dates
-from monitor.source.relation import Relation
-from monitor.sql import ONE, Sql, constant
-from monitor.times import DAY
+from monitor.source.db.connection import Database, TimedOut
+from monitor.source.db.relations import Relation
+from monitor.source.schema.fields import NUMBERS, TIMES, Field, Kind, classify, spells_dates
 
 _FIRST_ROWS, _WHOLE_ROWS, _END_ROWS = 500, 60_000, 30_000
 _MAX_TEXT = 200

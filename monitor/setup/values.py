@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from monitor.errors import UsageError
+from monitor.base.errors import UsageError
 from monitor.setup import words
 from monitor.setup.choices import Choices, best
 from monitor.setup.sample import Sample

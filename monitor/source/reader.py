@@ -7,23 +7,23 @@ from typing import Any
 
 from sqlalchemy import URL, Connection, Executable, Select, func
 
+from monitor.base.errors import ConfigError
+from monitor.base.sql import ONE
+from monitor.base.times import DAY
 from monitor.config import SourceSettings
-from monitor.errors import ConfigError
 from monitor.metrics.sums import Chunk
-from monitor.source import totals
-from monitor.source.changes import Watch
-from monitor.source.clock import Bounds, Spans
-from monitor.source.database import Database, Rows
-from monitor.source.fields import Kind, Side
-from monitor.source.files import Files
-from monitor.source.join import Scope
-from monitor.source.mapping import Mapping, resolve
-from monitor.source.names import raw_value
-from monitor.source.pairs import pairs, spans_for
-from monitor.source.relation import find_relation
-from monitor.source.zones import Years, years_of
-from monitor.sql import ONE
-from monitor.times import DAY
+from monitor.source.changes.tracker import ChangeTracker
+from monitor.source.db.connection import Database, Rows
+from monitor.source.db.relations import find_relation
+from monitor.source.files.file_sets import Files
+from monitor.source.pairing import totals
+from monitor.source.pairing.join import Scope
+from monitor.source.pairing.pairs import pairs, spans_for
+from monitor.source.schema.fields import Kind, Side
+from monitor.source.schema.mapping import Mapping, resolve
+from monitor.source.schema.names import raw_value
+from monitor.source.schema.time_column import Bounds, Spans
+from monitor.source.schema.zones import Years, years_of
 
 _REINSPECT_SECONDS = 600  # a dropped unique index must not go unnoticed for long
 _LONG_READ_ROWS = 200_000
@@ -35,8 +35,10 @@ class TooManyRows(ConfigError):
 
 
 class Source:
+    """Holds the connection, the mapping as last inspected, and the statements built from it."""
+
     mapping: Mapping
-    watch: Watch
+    tracker: ChangeTracker
 
     def __init__(self, settings: SourceSettings) -> None:
         self.settings = settings
@@ -79,7 +81,7 @@ class Source:
             self.mapping = mapping
             self._statement.cache_clear()
             self._key_statement.cache_clear()
-            self.watch = Watch(database, self.scope(0, time.time() + 3650 * DAY))
+            self.tracker = ChangeTracker(database, self.scope(0, time.time() + 3650 * DAY))
         actuals = mapping.relation("a")
         is_indexed = any(part.joins_raw and actuals.leads_index(part.a.column) for part in mapping.key)
         lacks_index = mapping.actuals is not None and actuals.indexes is not None and not is_indexed
@@ -166,23 +168,23 @@ class Source:
             return None
         span = grid.start(start), grid.start(stop)
         scope = self.scope(*span)
-        clock, extreme = scope.clock(field), func.max if newest else func.min
+        column, extreme = scope.time_column(field), func.max if newest else func.min
 
-        def ask(column: Any, where: Callable[[Bounds, str], Any], span: tuple[float, float]) -> Any:
-            statement = self.mapping.relation(field.side).select(field.side, extreme(column))
+        def ask(value: Any, where: Callable[[Bounds, str], Any], span: tuple[float, float]) -> Any:
+            statement = self.mapping.relation(field.side).select(field.side, extreme(value))
             bounds = Bounds()
             return self.database.rows(statement.where(where(bounds, "span")), bounds.values({"span": span}))[0][0]
 
         instant = None
         if field.kind is not Kind.NUMBER_TEXT:
-            if (raw := ask(field.sql, clock.around, span)) is None:
+            if (raw := ask(field.sql, column.around, span)) is None:
                 return None
-            instant = clock.instant_of(raw)
-        if instant is not None and not clock.sorts_by_time:  # the index led to the right days; now be exact
+            instant = column.instant_of(raw)
+        if instant is not None and not column.sorts_by_time:  # the index led to the right days; now be exact
             near = max(span[0], instant - 3 * DAY), min(span[1], instant + 3 * DAY)
-            instant = ask(clock.seconds(), clock.within, near)
+            instant = ask(column.seconds(), column.within, near)
         if instant is None:
-            instant = ask(clock.seconds(), clock.within, span)
+            instant = ask(column.seconds(), column.within, span)
         return None if instant is None else min(max(grid.bucket(float(instant)), start), stop - 1)
 
     def has_rows(self, side: Side) -> bool:
@@ -192,9 +194,9 @@ class Source:
         """Rows whose time is NULL or cannot be read. They fall in no bucket."""
         field = self.mapping.time
         scope = Scope(self.settings, self.mapping, self.database.dialect, (1970, 1970))
-        clock = scope.clock(field)
+        column = scope.time_column(field)
         unplaced = field.sql.is_(None)
         if field.kind in (Kind.ISO_TEXT, Kind.NUMBER_TEXT):
-            unplaced = clock.seconds().is_(None)
+            unplaced = column.seconds().is_(None)
         count = self.mapping.relation(field.side).select(field.side, func.count()).where(unplaced)
         return int(self.database.rows(count)[0][0])

@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,8 @@ from sqlalchemy import URL, Connection, Table, column, event, false, inspect, se
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import SQLAlchemyError
 
-from monitor.databases import CONNECT_TIMEOUT, describe, open_engine
-from monitor.errors import NoDataError, StoreError
+from monitor.base.drivers import CONNECT_TIMEOUT, describe, open_engine
+from monitor.base.errors import NoDataError, StoreError
 from monitor.store.tables import VERSION_TABLE, sources
 
 _IN_WHEEL = Path(__file__).parent / "migrations"
@@ -21,6 +22,8 @@ _BUSY_SECONDS = 20
 
 
 class Store:
+    """The connection pool of the store, and the transaction that each thread has open."""
+
     def __init__(self, url: URL) -> None:
         # When a server goes away in mid-write, the pool logs a traceback of the error that we report anyway.
         logging.getLogger("sqlalchemy.pool").setLevel(logging.CRITICAL)
@@ -64,6 +67,7 @@ class Store:
         """An INSERT that can take an ON CONFLICT clause."""
         return sqlite.insert(into) if self.is_sqlite else postgresql.insert(into)
 
+    @cache  # noqa: B019 (a store lasts as long as the process)
     def upsert_text(self, into: Table) -> str:
         """`upsert` for the driver itself, of tuples in the order of the columns: twice as quick for many rows."""
         dialect = type(self.engine.dialect)(paramstyle="qmark" if self.is_sqlite else "format")  # type: ignore[call-arg]

@@ -8,13 +8,15 @@ from pathlib import Path
 from sqlalchemy import Connection
 from sqlalchemy.exc import SQLAlchemyError
 
-from monitor.databases import describe
+from monitor.base.drivers import describe
 from monitor.store.database import Store
 
 _ADVISORY_KEY = "hashtext('model-monitor'), hashtext(current_schema())"
 
 
 class Lock:
+    """Holds the connection whose end releases the lock."""
+
     def __init__(self, store: Store) -> None:
         self.store = store
         self._holder: sqlite3.Connection | Connection | None = None

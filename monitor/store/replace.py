@@ -3,20 +3,20 @@
 from sqlalchemy import select
 
 from monitor.store import tables
-from monitor.store.shelf import Shelf
+from monitor.store.source_store import SourceStore
 
 
-def discard(shelf: Shelf) -> None:
-    """Remove a shelf that has no reports and no alerts."""
-    with shelf.store.connect() as connection:
-        models = select(tables.models.c.id).where(tables.models.c.source_id == shelf.source_id)
+def discard(stored: SourceStore) -> None:
+    """Remove a source that has no reports and no alerts."""
+    with stored.store.connect() as connection:
+        models = select(tables.models.c.id).where(tables.models.c.source_id == stored.source_id)
         connection.execute(tables.buckets.delete().where(tables.buckets.c.model_id.in_(models)))
         for table in (tables.models, tables.labels):
-            connection.execute(table.delete().where(table.c.source_id == shelf.source_id))
-        connection.execute(tables.sources.delete().where(tables.sources.c.id == shelf.source_id))
+            connection.execute(table.delete().where(table.c.source_id == stored.source_id))
+        connection.execute(tables.sources.delete().where(tables.sources.c.id == stored.source_id))
 
 
-def replace(old: Shelf, new: Shelf) -> None:
+def replace(old: SourceStore, new: SourceStore) -> None:
     """All or nothing. What was reported, and the alert log, carry over."""
     with new.write() as connection:
         new.register(connection, old.model_ids, {})

@@ -1,4 +1,4 @@
-"""The second history: each window as it was first reported. It is never restated."""
+"""Each window as it was first reported. It is never restated."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from sqlalchemy import Connection, select
 
 from monitor.metrics.sums import Floats
 from monitor.store import tables
-from monitor.store.shelf import Shelf, pack
+from monitor.store.source_store import SourceStore, pack
 
 _R = tables.reports.c
 
@@ -20,14 +20,14 @@ class Reported(NamedTuple):
     sums: Floats
 
 
-def record(connection: Connection, shelf: Shelf, windows: Mapping[str, tuple[int, Floats]], now: float) -> None:
+def record(connection: Connection, stored: SourceStore, windows: Mapping[str, tuple[int, Floats]], now: float) -> None:
     """`windows` has each model's window end and the sums of its windows."""
     if not windows:
         return
-    grid, layout_id = shelf.settings.grid, shelf.layout_id(connection)
+    grid, layout_id = stored.settings.grid, stored.layout_id(connection)
     rows = [
         {
-            "model_id": shelf.model_ids[model],
+            "model_id": stored.model_ids[model],
             "window_end": grid.start(end),
             "window_name": name,
             "window_start": grid.start(end - size),
@@ -36,19 +36,19 @@ def record(connection: Connection, shelf: Shelf, windows: Mapping[str, tuple[int
             "total": pack(total),
         }
         for model, (end, sums) in windows.items()
-        for (name, size), total in zip(shelf.settings.window_sizes.items(), sums, strict=True)
+        for (name, size), total in zip(stored.settings.window_sizes.items(), sums, strict=True)
     ]
-    connection.execute(shelf.store.insert(tables.reports).on_conflict_do_nothing(), rows)
+    connection.execute(stored.store.insert(tables.reports).on_conflict_do_nothing(), rows)
 
 
-def read(shelf: Shelf, model: str, window: str) -> Reported:
+def read(stored: SourceStore, model: str, window: str) -> Reported:
     query = select(_R.window_start, _R.window_end, _R.reported_at, _R.layout_id, _R.total).order_by(_R.window_end)
-    with shelf.store.connect() as connection:
-        rows = connection.execute(query.where(_R.model_id == shelf.model_ids[model], _R.window_name == window)).all()
+    with stored.store.connect() as connection:
+        rows = connection.execute(query.where(_R.model_id == stored.model_ids[model], _R.window_name == window)).all()
     starts, ends, times, layouts, blobs = zip(*rows, strict=True) if rows else ((),) * 5
-    return Reported(np.array(starts), np.array(ends), np.array(times), shelf.unpack(layouts, blobs))
+    return Reported(np.array(starts), np.array(ends), np.array(times), stored.unpack(layouts, blobs))
 
 
-def drop_before(connection: Connection, shelf: Shelf, instant: float) -> None:
-    models = select(tables.models.c.id).where(tables.models.c.source_id == shelf.source_id)
+def drop_before(connection: Connection, stored: SourceStore, instant: float) -> None:
+    models = select(tables.models.c.id).where(tables.models.c.source_id == stored.source_id)
     connection.execute(tables.reports.delete().where(_R.model_id.in_(models), _R.window_end <= instant))

@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 import numpy as np
 
 from monitor.alerts.alert import Alert, figure
+from monitor.base.times import DAY, MONTH, to_datetime
 from monitor.metrics.sums import Floats, Ints
-from monitor.times import DAY, MONTH, to_datetime
 
 _COLUMNS, _MOST_TICKS, _MOST_BANDS = 500, 7, 200
 _TIME_STEPS = (1, 5, 15, 30, 60, 120, 300, 600, 1800, *(3600 * hours for hours in (1, 2, 6, 12, 24, 48, 168, 336)))

@@ -7,15 +7,14 @@ from typing import Any
 import numpy as np
 
 from monitor.alerts.alert import Alert, Subject
-from monitor.breakdowns import Blocks, natural_order, values_of
+from monitor.base.times import roughly
 from monitor.config import SourceSettings
+from monitor.export.snapshot import ModelStatus
+from monitor.history.breakdowns import BreakdownCache, natural_order, values_of
 from monitor.metrics.definition import Metric
-from monitor.snapshot import ModelStatus
-from monitor.store import alert_log
-from monitor.store.buckets import Buckets
+from monitor.store import alert_log, bucket_sums
 from monitor.store.database import Store
-from monitor.store.shelf import Shelf
-from monitor.times import roughly
+from monitor.store.source_store import SourceStore
 from monitor.web.chart import Chart, plot
 from monitor.web.overview import state_of
 from monitor.web.query import Query
@@ -47,17 +46,17 @@ class ModelPage:
 
     def read(self, store: Store) -> dict[str, Any]:
         with store.connect():
-            buckets = Buckets(Shelf(store, self.settings))
-            if self.name not in buckets.shelf.model_ids:
+            stored = SourceStore(store, self.settings)
+            if self.name not in stored.model_ids:
                 raise store.fault("no longer holds this model")
-            log = alert_log.read(buckets.shelf, only_open=False, model=self.name)
-            older = buckets.series(
-                self.name, self.settings.grid.first, self.status.windows.end - _MOST_BUCKETS, newest=1
+            log = alert_log.read(stored, only_open=False, model=self.name)
+            older = bucket_sums.series(
+                stored, self.name, self.settings.grid.first, self.status.windows.end - _MOST_BUCKETS, newest=1
             )
             return {
-                "chart": self._chart(buckets, log),
+                "chart": self._chart(stored, log),
                 "cut_at": _MOST_BUCKETS if self.span == "all" and len(older.buckets) else None,
-                "breakdowns": self._breakdowns(buckets),
+                "breakdowns": self._breakdowns(stored),
                 "log": log[::-1],
             }
 
@@ -65,10 +64,10 @@ class ModelPage:
         size = self.settings.bucket
         return self.settings.grid.spell(buckets) if size.months else roughly(buckets * size.seconds)
 
-    def _chart(self, buckets: Buckets, log: list[Alert]) -> Chart | None:
+    def _chart(self, stored: SourceStore, log: list[Alert]) -> Chart | None:
         settings, grid, stop = self.settings, self.settings.grid, self.status.windows.end
         size, length = settings.window_sizes[self.window], self.spans[self.span]
-        series = buckets.series(self.name, grid.first, stop, newest=length + size + habit_buckets(settings))
+        series = bucket_sums.series(stored, self.name, grid.first, stop, newest=length + size + habit_buckets(settings))
         ends = window_ends(settings, series)
         ends = ends[ends >= stop - length]
         values = self.metric(settings.catalog.sums(series.over(ends - size, ends)))
@@ -83,13 +82,13 @@ class ModelPage:
         window = subject.window or next(iter(self.settings.window_sizes))
         return is_of_metric and window == self.window and not subject.segment and math.isfinite(level)
 
-    def _breakdowns(self, buckets: Buckets) -> list[Breakdown]:
+    def _breakdowns(self, stored: SourceStore) -> list[Breakdown]:
         settings, stop, found = self.settings, self.status.windows.end, []
         if not settings.breakdowns:
             return []
-        parts = Blocks(buckets, self.name).over(stop - settings.window_sizes[self.window], stop)
+        parts = BreakdownCache(stored, self.name).over(stop - settings.window_sizes[self.window], stop)
         for name in settings.breakdowns:
-            rows = values_of(parts, buckets.shelf.labels, name)
+            rows = values_of(parts, stored.labels, name)
             values = sorted(rows, key=natural_order)
             sums = settings.catalog.sums(parts.sums[[rows[value] for value in values]])
             columns = {metric.name: metric(sums) for metric in self.breakdown_metrics}

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from monitor.alerts.alert import Alert
-from monitor.breakdowns import natural_order
-from monitor.snapshot import ModelStatus, Snapshot
+from monitor.export.snapshot import ModelStatus, Snapshot
+from monitor.history.breakdowns import natural_order
 from monitor.web.query import Query
 
 PAGE_SIZE = 50

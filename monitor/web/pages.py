@@ -11,12 +11,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from monitor import __version__
 from monitor.alerts.alert import figure
-from monitor.errors import MonitorError
+from monitor.base.errors import MonitorError
+from monitor.base.times import iso, roughly
+from monitor.export.snapshot import Snapshot
 from monitor.metrics.definition import Metric
-from monitor.notify import explain_command
-from monitor.snapshot import Snapshot
+from monitor.notify.delivery import explain_command
 from monitor.store.database import Store
-from monitor.times import iso, roughly
 from monitor.web.chart import sparkline
 from monitor.web.model_page import ModelPage
 from monitor.web.overview import overview

@@ -10,10 +10,10 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 
 from waitress.server import create_server
 
-from monitor.errors import MonitorError
-from monitor.snapshot import Snapshot
+from monitor.base.errors import MonitorError
+from monitor.export.exposition import exposition
+from monitor.export.snapshot import Snapshot
 from monitor.store.database import Store
-from monitor.web.exposition import exposition
 from monitor.web.pages import Pages
 from monitor.web.query import Query
 

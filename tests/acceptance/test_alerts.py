@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 import numpy as np
 import pytest
 
-from monitor.errors import MonitorError
+from monitor.base.errors import MonitorError
 from tests.world import hour
 
 P = {"table": "p", "key": "id", "time": "t", "value": "v", "model": "m", "arrived": "id"}

@@ -22,9 +22,9 @@ from hypothesis.stateful import (
 )
 from pytest import approx
 
-from monitor.source import cursor
-from monitor.store.shelf import Shelf
-from monitor.times import Duration
+from monitor.base.times import Duration
+from monitor.source.changes import cursor
+from monitor.store.source_store import SourceStore
 from tests.oracle import last_to_arrive
 from tests.world import Db, Project, hour
 
@@ -121,14 +121,14 @@ class Source(RuleBasedStateMachine):
 
     @rule(survives=st.integers(0, 3))
     def kill_during_a_cycle(self, survives):
-        writes, write = count(), Shelf.write
+        writes, write = count(), SourceStore.write
 
-        def die_or_write(shelf):
+        def die_or_write(*given):
             if next(writes) == survives:
                 raise KeyboardInterrupt
-            return write(shelf)
+            return write(*given)
 
-        with mock.patch.object(Shelf, "write", die_or_write), suppress(KeyboardInterrupt):
+        with mock.patch.object(SourceStore, "write", die_or_write), suppress(KeyboardInterrupt):
             self.project.cycle(self.now)
         self.project.restart()
 
@@ -207,11 +207,11 @@ def test_the_store_equals_a_recomputation_on_a_server(new_db, kind):
 
 
 def test_a_cursor_that_only_looks_above_its_top_is_caught():
-    advance = cursor.Stamps.advance
+    advance = cursor.StampColumn.advance
 
     def naive_advance(stamps, old, now, **options):
         new, _ = advance(stamps, old, now, **options)
         return new, cursor.News(old.top, strictly=True)
 
-    with mock.patch.object(cursor.Stamps, "advance", naive_advance), pytest.raises(AssertionError):
+    with mock.patch.object(cursor.StampColumn, "advance", naive_advance), pytest.raises(AssertionError):
         explore(in_sqlite, False, 40, phases=[Phase.generate], report_multiple_bugs=False)

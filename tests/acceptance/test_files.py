@@ -11,8 +11,8 @@ from unittest import mock
 import duckdb
 import pytest
 
-from monitor.errors import SourceError
-from monitor.source.csv import table as csv_table
+from monitor.base.errors import SourceError
+from monitor.source.files.csv import table as csv_table
 from monitor.source.reader import Source
 from tests.servers import wait_until
 from tests.world import hour
@@ -332,7 +332,9 @@ def test_a_file_that_is_half_read_and_then_removed_leaves_nothing_behind(project
     configure(project, "*.csv").cycle(hour(9))
     write_rows(project, "2.csv", columns, [("m", 10 + i, hour(i), 100, 0) for i in (2, 5)])
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("monitor.ledger.Ledger.follow", mock.Mock(side_effect=KeyboardInterrupt))  # just after a write
+        patch.setattr(
+            "monitor.history.sums_cache.SumsCache.follow", mock.Mock(side_effect=KeyboardInterrupt)
+        )  # just after a write
         project.cycle(hour(9))
     assert project.overall()["m"]["sae"] == 209
     (project.directory / "2.csv").unlink()

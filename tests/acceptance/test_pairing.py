@@ -6,8 +6,8 @@ from zoneinfo import ZoneInfo
 import pytest
 from pytest import approx
 
-from monitor.source.pairs import pairs
-from monitor.source.totals import by_bucket
+from monitor.source.pairing.pairs import pairs
+from monitor.source.pairing.totals import by_bucket
 from tests.world import T0, Db, hour
 
 P = {"table": "p", "key": "id", "time": "t", "value": "v"}

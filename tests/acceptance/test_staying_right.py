@@ -7,8 +7,8 @@ from unittest import mock
 import pytest
 from pytest import approx
 
-from monitor.errors import SourceError
-from monitor.store.buckets import Buckets
+from monitor.base.errors import SourceError
+from monitor.store import bucket_sums
 from tests.world import T0, hour, statements_of
 
 P = {"table": "p", "key": "id", "time": "t", "value": "v", "model": "m", "arrived": "stamp"}
@@ -88,7 +88,7 @@ def test_idle_cycles_read_no_bucket_also_after_a_bulk_load(project, db):
 
 @pytest.mark.parametrize("first_run", [True, False], ids=["first_run", "later"])
 def test_a_kill_among_rows_of_one_stamp_counts_each_once(project, db, first_run, monkeypatch):
-    monkeypatch.setattr("monitor.source.sweep._BUNDLE_ROWS", 0)  # so that these few buckets take several writes
+    monkeypatch.setattr("monitor.sync.sweep._BUNDLE_ROWS", 0)  # so that these few buckets take several writes
     fill(project, db, hours=1, each=1)
     db.insert("p", [(i, "m", hour(i // 100), 1, 5) for i in range(1, 10_001)])
     db.insert("a", [(i, 0, 5) for i in range(1, 10_001)])
@@ -96,14 +96,14 @@ def test_a_kill_among_rows_of_one_stamp_counts_each_once(project, db, first_run,
         project.restart()
         for file in project.directory.glob("monitor.db*"):
             file.unlink()
-    writes, apply = iter(range(99)), Buckets.apply
+    writes, apply = iter(range(99)), bucket_sums.apply
 
     def die_at_third_write(*arguments):
         if next(writes) == 2:
             raise KeyboardInterrupt
         apply(*arguments)
 
-    with mock.patch.object(Buckets, "apply", die_at_third_write), pytest.raises(KeyboardInterrupt):
+    with mock.patch.object(bucket_sums, "apply", die_at_third_write), pytest.raises(KeyboardInterrupt):
         project.cycle(NOW)
     assert 1 < totals(project)[0] < 10_001
     project.restart()
@@ -113,13 +113,13 @@ def test_a_kill_among_rows_of_one_stamp_counts_each_once(project, db, first_run,
 def test_a_row_updated_while_it_is_read_is_right_after_the_next_cycle(project, db):
     fill(project, db)
     db.execute("UPDATE a SET v = 3, stamp = 100 WHERE id = 5")
-    apply = Buckets.apply
+    apply = bucket_sums.apply
 
     def update_meanwhile(*arguments):
         db.execute("UPDATE a SET v = 9, stamp = 101 WHERE id = 5")
         apply(*arguments)
 
-    with mock.patch.object(Buckets, "apply", update_meanwhile):
+    with mock.patch.object(bucket_sums, "apply", update_meanwhile):
         assert totals(project.cycle(NOW)) == (40, 41)
     assert totals(project.cycle(NOW)) == (40, 47)
 

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import sqlalchemy
 
-from monitor.source.dialects.mysql import HASH_JOINS
+from monitor.source.db.dialects.mysql import HASH_JOINS
 from tests.benchmarks.fleet import fetch
 from tests.benchmarks.measure import command, duration, run, scratch_project, show, timed
 from tests.servers import MariaDB, Postgres, wait_until

@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from monitor.source.reader import Source
-from tests.servers import Receiver
+from tests.servers import Webhook
 from tests.world import shared
 
 OWN = Path(__file__).parents[1] / "releases"
@@ -33,7 +33,10 @@ def assert_figures(project, expected):
             printed = project.json(*command.split())
             assert len(printed) == len(rows), command
             for now, then in zip(printed, rows, strict=True):
-                wanted = {key: pytest.approx(value, rel=1e-9) for key, value in then.items()}
+                wanted = {
+                    key: pytest.approx(value, rel=1e-9) if isinstance(value, float | dict) else value
+                    for key, value in then.items()
+                }
                 assert {key: now[key] for key in then} == wanted, command
 
 
@@ -50,10 +53,10 @@ def test_a_released_store_gives_its_figures_without_its_source(project, expected
 
 def test_a_run_keeps_the_figures_and_notifies_no_open_alert_again(project, expected):
     were_open = firing(expected["alerts --all"])
-    with Receiver() as receiver:
-        project.config.write_text(project.config.read_text() + f"notify: ['json://{receiver.address}']\n")
+    with Webhook() as receiver:
+        project.config.write_text(project.config.read_text() + f"notify: ['json://127.0.0.1:{receiver.port}']\n")
         project.once()
-        told = json.dumps(receiver.requests)
+        told = json.dumps(receiver.bodies)
     assert_figures(project, expected)
     assert {"drift"} < {alert for _, alert, *_ in were_open}
     assert were_open <= firing(project.json("alerts"))

@@ -2,11 +2,11 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from monitor.base.errors import StoreError
 from monitor.config.values import parse_url
-from monitor.errors import StoreError
 from monitor.store import tables
 from monitor.store.database import Store
-from monitor.store.shelf import Shelf
+from monitor.store.source_store import SourceStore
 from tests.synthetic import source_settings
 from tests.world import hour
 
@@ -27,8 +27,8 @@ def test_the_migrations_build_the_declared_schema(store_db):
 def test_a_writer_that_missed_a_write_is_refused(store_db):
     with Store(parse_url(store_db.url)) as store:
         store.migrate()
-        Shelf(store, source_settings()).save()
-        first, second = Shelf(store, source_settings()), Shelf(store, source_settings())
+        SourceStore(store, source_settings()).save()
+        first, second = SourceStore(store, source_settings()), SourceStore(store, source_settings())
         first.save()
         with pytest.raises(StoreError, match="another process has written"):
             second.save()

@@ -5,7 +5,7 @@ import pytest
 from pydantic import BaseModel
 
 from monitor import config
-from monitor.errors import ConfigError
+from monitor.base.errors import ConfigError
 from tests.world import ROOT
 
 VALID = """

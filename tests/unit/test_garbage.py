@@ -6,7 +6,7 @@ import sys
 # Without `collect_safely`, Python 3.11 dies of this.
 RACE = """
 import gc, threading, time, weakref
-from monitor.garbage import collect_safely
+from monitor.base.garbage import collect_safely
 collect_safely()
 
 class Shared:

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from monitor.grid import Grid
-from monitor.times import Duration
+from monitor.base.grid import Grid
+from monitor.base.times import Duration
 from monitor.windows import eligible_before, window_ends, windows
 from tests.synthetic import series_of, source_settings
 

@@ -7,8 +7,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from monitor.base.times import DAY
 from monitor.metrics.sums import Bools, Floats, Ints
-from monitor.times import DAY
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Errors:
 
 
 @dataclass(frozen=True)
-class Pace:
+class Timescales:
     """The detector's times, in buckets."""
 
     seconds: float  # of one bucket
@@ -49,18 +49,18 @@ class Pace:
 
 
 @lru_cache
-def pace_of(seconds: float) -> Pace:
+def timescales_of(seconds: float) -> Timescales:
     if seconds >= 28 * DAY:
-        return Pace(seconds, step=1, span=48, learn=12, gap=8, calm=2, accept=12, windows=(1, 2, 4, 8))
+        return Timescales(seconds, step=1, span=48, learn=12, gap=8, calm=2, accept=12, windows=(1, 2, 4, 8))
     if seconds > 2 * DAY:
-        return Pace(seconds, step=1, span=78, learn=12, gap=13, calm=2, accept=13, windows=(1, 2, 4, 8, 13))
+        return Timescales(seconds, step=1, span=78, learn=12, gap=13, calm=2, accept=13, windows=(1, 2, 4, 8, 13))
     if seconds > DAY * 2 / 3:
-        return Pace(seconds, step=1, span=140, learn=21, gap=21, calm=3, accept=28, windows=(1, 2, 3, 7, 14, 21))
+        return Timescales(seconds, step=1, span=140, learn=21, gap=21, calm=3, accept=28, windows=(1, 2, 3, 7, 14, 21))
     # Under a minute, weeks would not fit in memory, so a shorter stretch stands in for the day.
     day = min(round(DAY / seconds), 1440) if seconds >= 10 else 48
     days = min(70 if day <= 96 else 35, 20160 // day)
     short = {min(n, day) for n in (1, 2, 3, 4)} | {max(1, day // part) for part in (96, 48, 24, 12, 6, 4, 3, 2)}
-    return Pace(
+    return Timescales(
         seconds,
         step=day,
         span=days * day,
@@ -72,13 +72,13 @@ def pace_of(seconds: float) -> Pace:
     )
 
 
-def slots(bucket: Ints, pace: Pace) -> tuple[Ints, Ints]:
+def slots(bucket: Ints, scales: Timescales) -> tuple[Ints, Ints]:
     """Each bucket's hour of the day and day of the week; always 0 where that cycle cannot be seen."""
-    if not 10 <= pace.seconds <= DAY:
+    if not 10 <= scales.seconds <= DAY:
         return np.zeros_like(bucket), np.zeros_like(bucket)
-    hours = bucket * round(pace.seconds) // 3600
+    hours = bucket * round(scales.seconds) // 3600
     days = hours // 24
-    return hours - 24 * days, days % 7 if pace.seconds >= 60 else np.zeros_like(bucket)
+    return hours - 24 * days, days % 7 if scales.seconds >= 60 else np.zeros_like(bucket)
 
 
 def tame(

@@ -7,10 +7,10 @@ from math import nan
 
 import numpy as np
 
-from monitor.alerts.drift.buckets import Errors, Pace, rising_cap, slots, tame
+from monitor.alerts.drift.buckets import Errors, Timescales, rising_cap, slots, tame
 from monitor.alerts.drift.reference import LARGEST_RATIO, Reference
+from monitor.base.times import DAY
 from monitor.metrics.sums import Floats, Ints
-from monitor.times import DAY
 
 TOLERANCE = 1.05  # a smaller rise never fires, however certain
 FIRE = 3.53  # standard deviations, for a window of a day
@@ -68,9 +68,9 @@ class Evidence:
         return int(self.recent.bucket[rows][balance.argmin()])
 
 
-def weigh(recent: Errors, pace: Pace, ends: Ints, reference: Reference, floor: int | None) -> Evidence:
+def weigh(recent: Errors, scales: Timescales, ends: Ints, reference: Reference, floor: int | None) -> Evidence:
     """Compare every window at every end with the reference. No window reaches back before `floor`."""
-    hour, weekday = slots(recent.bucket, pace)
+    hour, weekday = slots(recent.bucket, scales)
     factor = np.array(reference.hourly)[hour] * np.array(reference.daily)[weekday]
     cap = rising_cap(recent.max_error, reference.cap)
     count, *means = tame(recent, cap, reference.pair_weight, reference.unevenness)
@@ -80,7 +80,7 @@ def weigh(recent: Errors, pace: Pace, ends: Ints, reference: Reference, floor: i
     running[:, 1:] *= count
     running = running.cumsum(axis=1)
 
-    windows = np.array(pace.windows)
+    windows = np.array(scales.windows)
     length = np.minimum(windows, windows[-1] if floor is None else np.maximum(ends - floor, 1)[:, None])
     length = np.broadcast_to(length, (ends.size, windows.size))
     first, last = recent.bucket.searchsorted(ends[:, None] - length), recent.bucket.searchsorted(ends)
@@ -99,12 +99,12 @@ def weigh(recent: Errors, pace: Pace, ends: Ints, reference: Reference, floor: i
     noise = np.sqrt(variance)
     doubt = DOUBT * np.array(reference.doubt)[column] * (wander / variance) ** 2 + 1 / reference.pairs
 
-    needed = np.maximum(FIRE + SLOPE * np.log(DAY / pace.seconds / length), FLOOR)
+    needed = np.maximum(FIRE + SLOPE * np.log(DAY / scales.seconds / length), FLOOR)
     if reference.restless < 0.7:  # where the level wanders, the bias swings too wildly to be evidence
         shifted = np.abs(bias - reference.bias) > _student(needed + BIAS, doubt[1]) * noise[1]
         needed = np.where(shifted, FIRE_WITH_BIAS, needed)
-    needed += reference.restless * RESTLESS_SLOPE * np.log(np.minimum(np.maximum(pace.step / length, 1), 24))
-    youth = min(max(2 * pace.learn / reference.length - 1, 0), 1)
+    needed += reference.restless * RESTLESS_SLOPE * np.log(np.minimum(np.maximum(scales.step / length, 1), 24))
+    youth = min(max(2 * scales.learn / reference.length - 1, 0), 1)
     needed = _student(needed, doubt[0]) * (1 + YOUNG * youth)
 
     power = _power(reference)

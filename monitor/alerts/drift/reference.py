@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from monitor.alerts.drift.buckets import Errors, Pace, slots, tame
+from monitor.alerts.drift.buckets import Errors, Timescales, slots, tame
 from monitor.metrics.sums import Bools, Floats, Ints
 
 LARGEST_RATIO = 1e6  # keeps one absurd bucket from wiping out the precision of running sums
@@ -34,22 +34,22 @@ class Reference:
     restless: float  # from 0 where a day's MAE varies by sampling alone, to 1 where it mostly wanders
 
 
-def select(history: Errors, pace: Pace, now: int) -> Errors | None:
+def select(history: Errors, scales: Timescales, now: int) -> Errors | None:
     """The buckets of `history` that make the reference at `now`, or None while they are too few."""
-    fewest = max(10, min(pace.learn // 4, 24))
+    fewest = max(10, min(scales.learn // 4, 24))
     if history.bucket.size < fewest:
         return None
     # A young model gives up the gap rather than wait for it.
     first = int(history.bucket[0])
-    end = max(now - min(pace.gap, (now - first) // 4), first + pace.learn, int(history.bucket[fewest - 1]) + 1)
+    end = max(now - min(scales.gap, (now - first) // 4), first + scales.learn, int(history.bucket[fewest - 1]) + 1)
     chosen = history.between(first, end)
     # A short burst followed by silence says nothing about the noise from day to day.
-    if end > now or np.count_nonzero(np.diff(chosen.bucket // pace.step)) < 4:
+    if end > now or np.count_nonzero(np.diff(chosen.bucket // scales.step)) < 4:
         return None
     return chosen
 
 
-def fit(errors: Errors, pace: Pace) -> Reference:
+def fit(errors: Errors, scales: Timescales) -> Reference:
     mean_weight = errors.weight / errors.n
     pair_weight = _quantile(mean_weight, 0.5)
     # No sum of squared weights is stored, but uneven weights show in how the buckets' means scatter.
@@ -61,9 +61,9 @@ def fit(errors: Errors, pace: Pace) -> Reference:
     cap = room * _quantile(sizes, 0.95) if sizes.size else rounding
     pairs, absolute, signed, root = tame(errors, cap, pair_weight, unevenness)
 
-    offset = errors.bucket - errors.bucket[0] // pace.step * pace.step
-    step = offset // pace.step
-    hour, weekday = slots(errors.bucket, pace)
+    offset = errors.bucket - errors.bucket[0] // scales.step * scales.step
+    step = offset // scales.step
+    hour, weekday = slots(errors.bucket, scales)
     pairs = pairs * _usual(step, weekday, pairs, absolute)
     total = float(pairs.sum())
 
@@ -77,10 +77,10 @@ def fit(errors: Errors, pace: Pace) -> Reference:
     ratios = np.clip(np.array((absolute, signed, root)) / (level * factor), -LARGEST_RATIO, LARGEST_RATIO)
     means = ratios[:2] @ pairs / total
     sampling = np.maximum(pairs @ ratios[2] ** 2 / total - means**2, 1e-6)
-    length = int(np.count_nonzero(np.bincount(step, pairs))) * pace.step
-    wander, doubt, restless = _wander(offset, pairs, ratios[:2] - means[:, None], sampling, length, pace)
+    length = int(np.count_nonzero(np.bincount(step, pairs))) * scales.step
+    wander, doubt, restless = _wander(offset, pairs, ratios[:2] - means[:, None], sampling, length, scales)
     # The factors are estimates too. Their errors cancel as a window covers more of their cycle.
-    hours = np.array(pace.windows) * pace.seconds / 3600
+    hours = np.array(scales.windows) * scales.seconds / 3600
     wander[0] += hourly_error * np.maximum(1 / np.maximum(hours, 1) - 1 / 24, 0)
     wander[0] += daily_error * np.maximum(1 / np.maximum(hours / 24, 1) - 1 / 7, 0)
     return Reference(
@@ -145,12 +145,12 @@ def _cycle(cell: Ints, slot: Ints, size: int, pairs: Floats, ratio: Floats) -> t
 
 
 def _wander(
-    offset: Ints, pairs: Floats, residuals: Floats, sampling: Floats, length: int, pace: Pace
+    offset: Ints, pairs: Floats, residuals: Floats, sampling: Floats, length: int, scales: Timescales
 ) -> tuple[Floats, Floats, float]:
     """How much more the reference's own windows vary than sampling explains: wander, doubt and restless."""
-    windows = np.array(pace.windows)
+    windows = np.array(scales.windows)
     # Longer windows fit into the reference too few times to be measured.
-    measured = windows[windows <= max(pace.step, min(length // 8, 4))]
+    measured = windows[windows <= max(scales.step, min(length // 8, 4))]
     size = int(offset[-1]) + 1
     running = np.zeros((3, size + 1))
     running[0, offset + 1] = pairs

@@ -5,14 +5,15 @@ from itertools import combinations
 
 from monitor.analysis.compare.verdict import Contest
 from monitor.analysis.subject import Span, series_of_value, split_version, window_of
-from monitor.errors import NoDataError, UsageError, did_you_mean
+from monitor.base.errors import NoDataError, UsageError, did_you_mean
+from monitor.history.report import Row
 from monitor.metrics import Catalog
 from monitor.metrics.definition import Metric
 from monitor.metrics.sums import Ints, Label
-from monitor.report import Row
+from monitor.source.queries.shared_pairs import MEAN, SEASONAL_NAIVE, Contestant, shared_sums
 from monitor.source.reader import Source
-from monitor.source.shared_pairs import MEAN, SEASONAL_NAIVE, Contestant, shared_sums
-from monitor.store.buckets import Buckets
+from monitor.store import bucket_sums
+from monitor.store.source_store import SourceStore
 
 # Those of which less is better, and which do not hang on a single pair.
 _DECIDING = ("mae", "rmse", "mse", "mape", "smape", "wape", "rmsle", "mase", "owa", "pinball")
@@ -21,19 +22,19 @@ _MOST_CONTESTANTS = 50
 
 
 def compare(
-    buckets: Buckets, source: Source, names: Sequence[str], window: str, size: int | None, stop: int, key: str
+    stored: SourceStore, source: Source, names: Sequence[str], window: str, size: int | None, stop: int, key: str
 ) -> list[Row]:
     """A row for each contestant and each baseline. Every row starts with the verdict."""
     settings, grid = source.settings, source.settings.grid
-    metric, contestants = _deciding_metric(settings.catalog, key), _contestants(buckets, names)
-    span = _common_window(buckets, contestants, size, stop)
-    sums = shared_sums(source, contestants, span.instants(grid), _busy(buckets, contestants, span).instants(grid))
+    metric, contestants = _deciding_metric(settings.catalog, key), _contestants(stored, names)
+    span = _common_window(stored, contestants, size, stop)
+    sums = shared_sums(source, contestants, span.instants(grid), _busy(stored, contestants, span).instants(grid))
     contest = Contest(settings, [contestant.name for contestant in contestants], sums, metric)
     contest.require_shared_pairs(span)
     differences = contest.differences()
     winner, verdict = contest.verdict(differences)
     head = {"verdict": verdict, "winner": winner, "source": settings.name}
-    notes, known = contest.notes(), buckets.shelf.model_ids
+    notes, known = contest.notes(), stored.model_ids
     if settings.forecast and (benchmark := settings.forecast.benchmark) and benchmark not in known:
         notes.append(f'There is no benchmark model "{benchmark}", and so no OWA. {did_you_mean(benchmark, known)}')
     rows = []
@@ -60,15 +61,14 @@ def _deciding_metric(catalog: Catalog, key: str) -> Metric:
     return catalog.named(key)
 
 
-def _contestants(buckets: Buckets, names: Sequence[str]) -> list[Contestant]:
+def _contestants(stored: SourceStore, names: Sequence[str]) -> list[Contestant]:
     if not 2 <= len(names) <= _MOST_CONTESTANTS:
         raise UsageError(f"name from 2 to {_MOST_CONTESTANTS} models, or versions as MODEL@VERSION")
-    shelf = buckets.shelf
-    contestants = [Contestant(name, *(split_version(buckets, name) or (name, None))) for name in names]
-    versions = [label.value for label in shelf.labels.values() if label.breakdown == "version"]
+    contestants = [Contestant(name, *(split_version(stored, name) or (name, None))) for name in names]
+    versions = [label.value for label in stored.labels.values() if label.breakdown == "version"]
     for name, _, version in contestants:
-        if version is not None and not shelf.settings.predictions.version:
-            raise UsageError(f'"{name}" names a version, but {shelf.settings.place}.predictions has no `version`')
+        if version is not None and not stored.settings.predictions.version:
+            raise UsageError(f'"{name}" names a version, but {stored.settings.place}.predictions has no `version`')
         if version is not None and version not in versions:
             raise UsageError(f'there is no version "{version}". {did_you_mean(version, versions)}')
     for first, second in combinations(contestants, 2):
@@ -77,21 +77,21 @@ def _contestants(buckets: Buckets, names: Sequence[str]) -> list[Contestant]:
     return contestants
 
 
-def _scored_buckets(buckets: Buckets, contestant: Contestant, span: Span) -> Ints:
+def _scored_buckets(stored: SourceStore, contestant: Contestant, span: Span) -> Ints:
     if contestant.version is None:
-        series = buckets.series(contestant.model, *span)
+        series = bucket_sums.series(stored, contestant.model, *span)
     else:
-        series = series_of_value(buckets, contestant.model, Label("version", contestant.version), *span)
+        series = series_of_value(stored, contestant.model, Label("version", contestant.version), *span)
     return series.buckets[series["n"] > 0]
 
 
-def _common_window(buckets: Buckets, contestants: Sequence[Contestant], size: int | None, stop: int) -> Span:
+def _common_window(stored: SourceStore, contestants: Sequence[Contestant], size: int | None, stop: int) -> Span:
     """It ends with the newest of the contestants' own windows, unless one of them stopped well before that."""
-    first, spans = buckets.shelf.settings.grid.first, []
+    first, spans = stored.settings.grid.first, []
     for contestant in contestants:
-        span = window_of(buckets, contestant.model, size, stop)
-        if contestant.version is not None and not len(scored := _scored_buckets(buckets, contestant, span)):
-            scored = _scored_buckets(buckets, contestant, Span(first, span.stop))
+        span = window_of(stored, contestant.model, size, stop)
+        if contestant.version is not None and not len(scored := _scored_buckets(stored, contestant, span)):
+            scored = _scored_buckets(stored, contestant, Span(first, span.stop))
             if not len(scored):
                 raise NoDataError(f'no data: "{contestant.name}" has no prediction with an actual')
         spans.append(span if contestant.version is None else Span(span.start, int(scored[-1]) + 1))
@@ -102,11 +102,11 @@ def _common_window(buckets: Buckets, contestants: Sequence[Contestant], size: in
     return Span(max(end - size, first), end)
 
 
-def _busy(buckets: Buckets, contestants: Sequence[Contestant], span: Span) -> Span:
+def _busy(stored: SourceStore, contestants: Sequence[Contestant], span: Span) -> Span:
     """Where all of them have pairs, but for a few strays, which would crowd the rest into one period."""
     starts, stops = [], []
     for contestant in contestants:
-        if len(scored := _scored_buckets(buckets, contestant, span)):
+        if len(scored := _scored_buckets(stored, contestant, span)):
             strays = len(scored) // 50
             starts.append(int(scored[strays]))
             stops.append(int(scored[-1 - strays]) + 1)

@@ -9,12 +9,12 @@ import numpy as np
 
 from monitor.analysis.compare.interval import correlated_margin, independent_margin, influences
 from monitor.analysis.subject import Span
+from monitor.base.errors import NoDataError
 from monitor.config import SourceSettings
-from monitor.errors import NoDataError
+from monitor.history.report import Row, figures
 from monitor.metrics.definition import Metric
 from monitor.metrics.sums import Floats, Ints
-from monitor.report import Row, figures
-from monitor.source.shared_pairs import MEAN, SEASONAL_NAIVE, SharedSums
+from monitor.source.queries.shared_pairs import MEAN, SEASONAL_NAIVE, SharedSums
 
 _FEWEST_GROUPS, _FEWEST_SERIES = 4, 10
 _DOUBT = 0.05

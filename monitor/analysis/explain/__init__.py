@@ -13,19 +13,21 @@ from monitor.analysis.explain.causes import (
     Cause,
     find_outliers,
 )
-from monitor.analysis.explain.change import Change, against_the_time_before, from_before, mae, total
+from monitor.analysis.explain.change import Change, against_the_time_before, from_before, total
 from monitor.analysis.explain.distribution import distribution, worst_row
-from monitor.analysis.explain.shares import Shares
+from monitor.analysis.explain.suspects import shares_of
 from monitor.analysis.subject import Span, window_of
-from monitor.breakdowns import Blocks
+from monitor.base.errors import NoDataError, SourceError, UsageError
+from monitor.base.times import DAY, Duration, iso, parse_instant
 from monitor.config import SourceSettings
-from monitor.errors import NoDataError, SourceError, UsageError
+from monitor.history.breakdowns import BreakdownCache
+from monitor.history.report import Row, figures
+from monitor.metrics.shares import Shares, mae
 from monitor.metrics.sums import Series, Sums
-from monitor.report import Row, figures
-from monitor.source.error_rows import ErrorRow, ErrorRows
+from monitor.source.queries.error_rows import ErrorRow, ErrorRows
 from monitor.source.reader import Source
-from monitor.store.buckets import Buckets
-from monitor.times import DAY, Duration, iso, parse_instant
+from monitor.store import bucket_sums
+from monitor.store.source_store import SourceStore
 
 _FEWEST_BASELINE_BUCKETS = 12
 _LOOK_BACK = 5  # baselines: the change may have begun before the first one
@@ -41,21 +43,21 @@ class Question:
     rows: int
 
 
-def explain(buckets: Buckets, source: Source, question: Question) -> Row:
+def explain(stored: SourceStore, source: Source, question: Question) -> Row:
     settings, model = source.settings, question.model
-    grid, window = settings.grid, window_of(buckets, model, question.size, question.stop)
-    series, change = _history(buckets, question, window)
+    grid, window = settings.grid, window_of(stored, model, question.size, question.stop)
+    series, change = _history(stored, question, window)
     now, notes = total(series, window), list[str]()
     rows, worst = _ask_source(source, question, window, int(now["n"]), notes)
-    blocks = Blocks(buckets, model)
+    blocks = BreakdownCache(stored, model)
 
     def judge(change: Change | None) -> tuple[Answer, list[Shares]]:
         spans = (change.baseline, change.recent) if change else (Span(window.start, window.start), window)
         parts = [blocks.over(*span) for span in spans]
-        breakdowns = [Shares.of(name, series.layout, buckets.shelf.labels, *parts) for name in settings.breakdowns]
+        breakdowns = [shares_of(name, series.layout, stored.labels, *parts) for name in settings.breakdowns]
         if not change or not change.can_be_judged:
             return Answer(describe(model, now, breakdowns)), breakdowns
-        case = Case(buckets, model, series, change, breakdowns, find_outliers(series, change, worst))
+        case = Case(stored, model, series, change, breakdowns, find_outliers(series, change, worst))
         return case.answer(), breakdowns
 
     answer, breakdowns = judge(change)
@@ -86,15 +88,17 @@ def _usual_baseline(settings: SourceSettings, window: Span) -> int:
     return max(settings.grid.covering(28 * DAY), _FEWEST_BASELINE_BUCKETS, window.length)
 
 
-def _history(buckets: Buckets, question: Question, window: Span) -> tuple[Series, Change | None]:
-    grid, text = buckets.shelf.settings.grid, question.baseline
+def _history(stored: SourceStore, question: Question, window: Span) -> tuple[Series, Change | None]:
+    grid, text = stored.settings.grid, question.baseline
     if text is None:
-        length = _usual_baseline(buckets.shelf.settings, window)
-        series = buckets.series(question.model, grid.first, window.stop, newest=window.length + _LOOK_BACK * length)
+        length = _usual_baseline(stored.settings, window)
+        series = bucket_sums.series(
+            stored, question.model, grid.first, window.stop, newest=window.length + _LOOK_BACK * length
+        )
         return series, against_the_time_before(series, window, length)
     try:
         if ".." in text:
-            zone = buckets.shelf.settings.timezone
+            zone = stored.settings.timezone
             start, stop = (parse_instant(time, zone) for time in text.split("..", 1))
             baseline = Span(grid.bucket(start), grid.bucket(stop - 1e-3) + 1)
         else:
@@ -104,7 +108,7 @@ def _history(buckets: Buckets, question: Question, window: Span) -> tuple[Series
         raise UsageError(f"--baseline: {error}") from None
     if baseline.length < 1 or baseline.stop > window.start:
         raise UsageError(f"--baseline must be a span that ends by the window's start, {iso(grid.start(window.start))}")
-    series = buckets.series(question.model, baseline.start, window.stop)
+    series = bucket_sums.series(stored, question.model, baseline.start, window.stop)
     if (change := Change.between(series, baseline, window)) is None:
         raise NoDataError(f'no data: "{question.model}" has no pair in the baseline, {baseline.words(grid)}')
     first = int(series.buckets[0])
@@ -112,7 +116,7 @@ def _history(buckets: Buckets, question: Question, window: Span) -> tuple[Series
 
 
 def _ask_source(
-    source: Source, question: Question, window: Span, stored: int, notes: list[str]
+    source: Source, question: Question, window: Span, pairs: int, notes: list[str]
 ) -> tuple[Row, list[ErrorRow]]:
     """The stored sums still tell most of the story when the source is down, or has purged these rows."""
     nothing: Row = {"quantiles": None, "histogram": [], "worst_percent": None, "worst_rows": []}
@@ -126,10 +130,10 @@ def _ask_source(
     if ranking is None:
         notes.append("The distribution and the worst rows are missing: the source no longer holds the window's rows.")
         return nothing, []
-    if abs(ranking.pairs - stored) > 0.1 * stored:
+    if abs(ranking.pairs - pairs) > 0.1 * pairs:
         notes.append(
             f"The distribution and the worst rows are of the {ranking.pairs:,} pairs that the source holds now; "
-            f"the rest is of the {stored:,} that were stored."
+            f"the rest is of the {pairs:,} that were stored."
         )
     weighted = source.settings.catalog.weighted
     listed = [worst_row(row, weighted=weighted) for row in ranking.worst[: question.rows]]

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from monitor.analysis.explain.causes import Cause, causes, describe_outliers, describe_value, traffic_clearly_moved
-from monitor.analysis.explain.change import Change, mae, onset, traffic_onset
-from monitor.analysis.explain.shares import Shares
+from monitor.analysis.explain.change import Change, onset, traffic_onset
+from monitor.analysis.explain.suspects import clear_score, standing_out
 from monitor.analysis.subject import series_of_value
+from monitor.base.times import iso, roughly
+from monitor.metrics.shares import Shares, mae
 from monitor.metrics.sums import Label, Series, Sums
-from monitor.source.error_rows import ErrorRow
-from monitor.store.buckets import Buckets
-from monitor.times import iso, roughly
+from monitor.source.queries.error_rows import ErrorRow
+from monitor.store.source_store import SourceStore
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Answer:
 
 @dataclass(frozen=True)
 class Case:
-    buckets: Buckets
+    stored: SourceStore
     model: str
     series: Series
     change: Change
@@ -46,10 +47,10 @@ class Case:
     def _hidden_cause(self) -> Cause | None:
         """Trouble that is too small a part of the traffic to move the whole, or that a gain elsewhere hides."""
         for shares in self.breakdowns:
-            for row, _ in shares.standing_out(1):
+            for row, _ in standing_out(shares, 1):
                 label = Label(shares.breakdown, shares.values[row])
                 alone = Change.between(self._series_of(label), self.change.baseline, self.change.recent)
-                if not alone or alone.score <= shares.clear or alone.size <= 0.25 * mae(alone.before):
+                if not alone or alone.score <= clear_score(shares) or alone.size <= 0.25 * mae(alone.before):
                     continue
                 own_outliers = [outlier for outlier in self.outliers if outlier.parts[label.breakdown] == label.value]
                 if causes(alone, [], own_outliers)[0].kind != "outliers":
@@ -60,7 +61,7 @@ class Case:
         return Cause("outliers", f"{describe_outliers(unheard_of)} {verb} out") if unheard_of else None
 
     def _dated(self, words: str, found: Sequence[Cause]) -> Answer:
-        grid, began = self.buckets.shelf.settings.grid, self._onset(found[0])
+        grid, began = self.stored.settings.grid, self._onset(found[0])
         ago = roughly(grid.start(self.change.recent.stop) - grid.start(began))
         since = f"It began about {iso(grid.start(began))}, {ago} before the window's end"
         return Answer(f"{self.model}: {words}. {since}.", found, began)
@@ -79,7 +80,7 @@ class Case:
         return traffic_onset(self.series, own, change)
 
     def _series_of(self, label: Label) -> Series:
-        return series_of_value(self.buckets, self.model, label, self.change.baseline.start, self.change.recent.stop)
+        return series_of_value(self.stored, self.model, label, self.change.baseline.start, self.change.recent.stop)
 
 
 def describe(model: str, now: Sums, breakdowns: Sequence[Shares]) -> str:

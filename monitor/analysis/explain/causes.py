@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from monitor.analysis.explain.change import CLEAR, Change, effective_pairs, mae, sampling_variance, stretches
-from monitor.analysis.explain.shares import Shares
+from monitor.analysis.explain.change import CLEAR, Change, effective_pairs, sampling_variance, stretches
+from monitor.analysis.explain.suspects import standing_out
+from monitor.metrics.shares import Shares, mae
 from monitor.metrics.sums import Series, Sums
-from monitor.source.error_rows import ErrorRow
+from monitor.source.queries.error_rows import ErrorRow
 
 MOST_OUTLIERS = 100
 
@@ -79,7 +80,7 @@ def describe_value(shares: Shares, row: int) -> str:
 
 
 def _values(change: Change, shares: Shares) -> tuple[float, Cause] | None:
-    if not (found := shares.standing_out(np.sign(change.size))):
+    if not (found := standing_out(shares, np.sign(change.size))):
         return None
     parts = {row: float(shares.worse[row] + shares.is_new[row] * shares.moved[row]) / change.size for row, _ in found}
     rows = sorted(parts, key=parts.__getitem__, reverse=True)

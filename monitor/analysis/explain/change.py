@@ -6,6 +6,7 @@ import numpy as np
 
 from monitor.analysis.subject import Span
 from monitor.metrics.definition import absolute_error_noise
+from monitor.metrics.shares import mae
 from monitor.metrics.sums import Floats, Series, Sums
 
 CLEAR = 3.0  # standard deviations
@@ -16,12 +17,6 @@ _FEWEST_PAIRS = 5
 
 def total(series: Series, span: Span) -> Sums:
     return Sums(series.layout, series.layout.merge_all(series.between(*span).values))
-
-
-def mae(sums: Sums) -> Floats:
-    """NaN where there are no pairs."""
-    with np.errstate(all="ignore"):
-        return sums.mean("absolute")
 
 
 def variance(sums: Sums) -> Floats:

@@ -2,8 +2,8 @@
 
 import math
 
-from monitor.report import Row
-from monitor.source.error_rows import ErrorRow, ErrorRows, Ranking
+from monitor.history.report import Row
+from monitor.source.queries.error_rows import ErrorRow, ErrorRows, Ranking
 
 _BINS_EACH_SIDE = 10
 

@@ -8,16 +8,16 @@ import numpy as np
 
 from monitor.analysis.naive2.method import forecast
 from monitor.analysis.naive2.steps import Steps
+from monitor.base.errors import NoDataError, UsageError
+from monitor.base.times import EARLIEST, LATEST, Duration, iso, parse_instant, to_datetime
 from monitor.config import SourceSettings
-from monitor.errors import NoDataError, UsageError
+from monitor.history.report import Row
 from monitor.metrics.sums import Floats, Ints
-from monitor.report import Row
-from monitor.source.clock import MICRO
-from monitor.source.fields import NUMBERS, Field, Kind
-from monitor.source.past_actuals import past_actuals
+from monitor.source.queries.past_actuals import past_actuals
+from monitor.source.queries.selection import time_value
 from monitor.source.reader import Source
-from monitor.source.selection import time_value
-from monitor.times import EARLIEST, LATEST, Duration, iso, parse_instant, to_datetime
+from monitor.source.schema.fields import NUMBERS, Field, Kind
+from monitor.source.schema.time_column import MICRO
 
 _MOST_STEPS, _LONGEST_HISTORY = 10_000, 2_000_000
 

@@ -7,9 +7,9 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pandas as pd
 
+from monitor.base.times import DAY, Duration, roughly
 from monitor.metrics.sums import Bools, Ints
-from monitor.source.zones import UTC_ZONE
-from monitor.times import DAY, Duration, roughly
+from monitor.source.schema.zones import UTC_ZONE
 
 _MICRO = 10**6
 _DAY = DAY * _MICRO

@@ -1,0 +1,1 @@
+"""Errors, times, buckets, SQL and drivers: what every other package builds on."""

@@ -1,0 +1,1 @@
+"""What a cycle leaves for Prometheus and the pages."""

@@ -1,0 +1,162 @@
+"""Models' gauges as Prometheus text, rendered when a model changes and not when it is scraped.
+
+prometheus-client takes about 8 µs a sample, more than a whole cycle may cost, so these lines are written here.
+"""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from monitor.alerts.alert import Alert, Subject
+from monitor.alerts.source_down import SOURCE_DOWN
+from monitor.config import SourceSettings
+from monitor.export.snapshot import ModelStatus
+from monitor.history.breakdowns import Parts, gauge_values
+from monitor.history.sums_cache import SumsCache
+from monitor.metrics import Catalog
+from monitor.metrics.definition import Metric
+from monitor.metrics.sums import Label
+from monitor.windows import Windows
+
+PREFIX = "model_monitor_"
+EXCLUDED, WINDOW_END = f"{PREFIX}excluded_pairs", f"{PREFIX}window_end_timestamp_seconds"
+FIRING, THRESHOLD = f"{PREFIX}alert_firing", f"{PREFIX}alert_threshold"
+_SOURCE = "\0"  # in place of a model, for the source's own alert; no model's name holds a NUL
+Lines = dict[str, str]  # by family
+
+
+def family(metric: Metric, *, segment: bool = False) -> str:
+    name = "pairs" if metric.key == "n" else metric.key + ("_ratio" if metric.is_ratio else "")
+    return PREFIX + ("segment_" if segment else "") + name
+
+
+_ALL = Catalog.of(levels=(0.1, 0.9), season=True, benchmark=True).metrics
+HELP = {
+    **{family(metric): f"{metric.help}, over the window." for metric in _ALL},
+    **{family(m, segment=True): f"{m.help}, for one value of a breakdown." for m in _ALL if m.has_segment_gauge},
+    EXCLUDED: "Pairs left out of some or all metrics, by reason.",
+    WINDOW_END: "Where the model's windows end.",
+    FIRING: "Whether the alert fires.",
+    THRESHOLD: "The level at which the alert fires.",
+}
+
+
+def escape(text: str) -> str:
+    return text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+
+
+def label_text(**labels: str) -> str:
+    return ",".join(f'{name}="{escape(value)}"' for name, value in labels.items())
+
+
+class SourceGauges:
+    """Holds one source's sample lines, by family and model."""
+
+    def __init__(self, settings: SourceSettings) -> None:
+        self.settings, self.catalog = settings, settings.catalog
+        self._rule_labels = {rule.name: rule.labels for rule in settings.alerts}
+        self._heads: dict[str, tuple[str, list[str]]] = {}
+        self._alert_heads: dict[str, dict[Subject, str]] = {}
+        self._drawn: dict[str, Windows] = {}  # the windows that each model's lines show
+        self._lines: dict[str, dict[str, str]] = {family: {} for family in HELP}
+        self._joined: dict[str, bytes] = {}
+        self._rewritten: set[str] = set()  # the families that must be joined anew
+
+    def update(self, changed: Mapping[str, ModelStatus | None], sums: SumsCache, labels: Mapping[int, Label]) -> None:
+        """A model that is gone (None) or retired loses its lines."""
+        shown = {model: status for model, status in changed.items() if status and not status.is_retired}
+        for model in changed.keys() - shown.keys():
+            for kept in (self._heads, self._alert_heads, self._drawn):
+                kept.pop(model, None)
+            self._put(model, dict.fromkeys(HELP, ""))
+        moved = {model: s.windows for model, s in shown.items() if s.windows is not self._drawn.get(model)}
+        for model, lines in self._windows(moved).items():
+            if self.settings.breakdowns:
+                end, sizes = moved[model].end, self.settings.window_sizes.values()
+                lines |= self._segments(model, [sums[model].breakdowns.over(end - size, end) for size in sizes], labels)
+            self._put(model, {EXCLUDED: "", WINDOW_END: ""} | lines)
+        self._drawn |= moved
+        for model, status in shown.items():
+            self._put(model, self._alerts(model, status.thresholds, status.alerts))
+
+    def text(self, source_alert: Alert | None) -> dict[str, bytes]:
+        """By family."""
+        lines = self._alerts(_SOURCE, {SOURCE_DOWN: math.nan}, [source_alert] if source_alert else [])
+        if lines[FIRING] != self._lines[FIRING].get(_SOURCE):
+            self._put(_SOURCE, lines)
+        while self._rewritten:
+            family = self._rewritten.pop()
+            self._joined[family] = "".join(self._lines[family].values()).encode()
+        return dict(self._joined)
+
+    def _put(self, model: str, lines: Lines) -> None:
+        for family, text in lines.items():
+            self._lines[family][model] = text
+        self._rewritten.update(lines)
+
+    def _heads_of(self, model: str) -> tuple[str, list[str]]:
+        if model not in self._heads:
+            head = label_text(source=self.settings.name, model=model)
+            self._heads[model] = head, [f'{head},window="{name}"' for name in self.settings.window_sizes]
+        return self._heads[model]
+
+    def _windows(self, models: Mapping[str, Windows]) -> dict[str, Lines]:
+        """For many models at once, so that each formula runs once."""
+        if not models:
+            return {}
+        sums = self.catalog.sums(np.array([found.sums for found in models.values()]))
+        heads = [self._heads_of(model) for model in models]
+        lines: list[Lines] = [{} for _ in models]
+        every_head, width = [head for _, by_window in heads for head in by_window], len(self.settings.window_sizes)
+        for metric in self.catalog.metrics:
+            name, extra = family(metric), f',interval="{metric.interval}"' if metric.interval else ""
+            each = iter(_lines(name, every_head, metric(sums).ravel().tolist(), extra))
+            for own, text in zip(lines, map("".join, zip(*[each] * width, strict=True)), strict=True):
+                own[name] = own.get(name, "") + text
+        for reason, counts in self.catalog.excluded(sums).items():
+            for row in np.flatnonzero(counts.any(axis=1)).tolist():
+                values = np.where(counts[row] > 0, counts[row], np.nan).tolist()
+                samples = _samples(EXCLUDED, heads[row][1], values, f',reason="{reason}"')
+                lines[row][EXCLUDED] = lines[row].get(EXCLUDED, "") + samples
+        for own, (head, _), found in zip(lines, heads, models.values(), strict=True):
+            if found.is_scored:
+                own[WINDOW_END] = _samples(WINDOW_END, [head], [self.settings.grid.start(found.end)])
+        return dict(zip(models, lines, strict=True))
+
+    def _segments(self, model: str, by_window: Sequence[Parts], labels: Mapping[int, Label]) -> Lines:
+        heads, rows = [], []
+        for breakdown in self.settings.breakdowns:
+            chosen = gauge_values(self.settings, by_window, labels, breakdown)
+            for window_head, (values, sums) in zip(self._heads_of(model)[1], chosen, strict=True):
+                start = f'{window_head},segment="{escape(breakdown)}",value="'
+                heads += [f'{start}{escape(value)}"' for value in values]
+                rows.append(sums)
+        everything = self.catalog.sums(np.concatenate(rows))
+        metrics = {family(metric, segment=True): metric for metric in self.catalog.metrics if metric.has_segment_gauge}
+        return {name: _samples(name, heads, metric(everything).tolist()) for name, metric in metrics.items()}
+
+    def _alerts(self, model: str, watched: Mapping[Subject, float], open_alerts: Iterable[Alert]) -> Lines:
+        known = self._alert_heads.get(model, {})
+        self._alert_heads[model] = heads = {s: known.get(s) or self._alert_head(s) for s in watched}
+        keys = {alert.key for alert in open_alerts if alert.state == "firing"}
+        firing = [int(subject.key in keys) for subject in watched]
+        return {
+            FIRING: _samples(FIRING, heads.values(), firing),
+            THRESHOLD: _samples(THRESHOLD, heads.values(), watched.values()),
+        }
+
+    def _alert_head(self, subject: Subject) -> str:
+        labels = subject._asdict()
+        labels = {"source": self.settings.name, "model": labels.pop("model"), "alert": labels.pop("name"), **labels}
+        return label_text(**labels, **self._rule_labels.get(subject.name, {}))
+
+
+def _lines(name: str, heads: Iterable[str], values: Iterable[float], extra: str = "") -> list[str]:
+    """An undefined value, which is NaN here, gives no sample."""
+    start, middle = name + "{", extra + "} "
+    return [f"{start}{head}{middle}{v!r}\n" if v - v == 0 else "" for head, v in zip(heads, values, strict=True)]
+
+
+def _samples(name: str, heads: Iterable[str], values: Iterable[float], extra: str = "") -> str:
+    return "".join(_lines(name, heads, values, extra))

@@ -1,0 +1,1 @@
+"""Reading the stored sums: recent ones in memory, breakdowns and reports."""

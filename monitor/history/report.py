@@ -1,0 +1,136 @@
+"""Metrics from the store: now, at a past time, or at each bucket's end."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from monitor.base.errors import UsageError
+from monitor.base.times import Duration, iso
+from monitor.config import SourceSettings
+from monitor.history.breakdowns import series_by_value
+from monitor.history.sums_cache import ModelSums
+from monitor.metrics import KEYS, Catalog
+from monitor.metrics.sums import Floats, Ints, Series
+from monitor.store import bucket_sums, reports
+from monitor.store.source_store import SourceStore
+from monitor.windows import window_ends
+
+Row = dict[str, Any]
+ALL = "all"
+
+
+@dataclass(frozen=True)
+class Block:
+    """Windows of one model, or of one value of one of its breakdowns."""
+
+    settings: SourceSettings
+    model: str
+    windows: Sequence[str]
+    starts: Sequence[float]
+    ends: Sequence[float]
+    sums: Floats
+    part: tuple[str, str] | None = None  # the breakdown and its value
+    reported_at: Sequence[float] | None = None
+
+    def rows(self) -> Iterator[Row]:
+        head = {"source": self.settings.name, "model": self.model}
+        head |= {"segment": self.part[0], "value": self.part[1]} if self.part else {}
+        for i, metrics in enumerate(figures(self.settings.catalog, self.sums)):
+            row = {
+                **head,
+                "window": self.windows[i],
+                "start": _iso(self.starts[i]),
+                "end": _iso(self.ends[i]),
+                **metrics,
+            }
+            yield row if self.reported_at is None else row | {"reported_at": iso(self.reported_at[i])}
+
+
+_iso = lru_cache(maxsize=8192)(iso)
+
+
+def figures(catalog: Catalog, values: Floats) -> Iterator[Row]:
+    """For each row of sums, every metric by its key (None where it is undefined) and what was left out."""
+    sums = catalog.sums(values)
+    plain = [metric for metric in catalog.metrics if not metric.interval]
+    keys, blank = [metric.key for metric in plain], dict.fromkeys(KEYS)
+    table = np.array([metric(sums) for metric in plain]).T
+    listed = np.where(np.isnan(table), None, table).tolist()  # type: ignore[call-overload]
+    intervals = {metric.interval: metric(sums).tolist() for metric in catalog.metrics if metric.interval}
+    excluded = {reason: counts.tolist() for reason, counts in catalog.excluded(sums).items() if counts.any()}
+    for i, own in enumerate(listed):
+        row: Row = blank | dict(zip(keys, own, strict=True))
+        row["n"] = int(row["n"])
+        row["interval_coverage"] = {name: v[i] for name, v in intervals.items() if v[i] == v[i]} or None
+        row["excluded"] = {reason: int(counts[i]) for reason, counts in excluded.items() if counts[i]}
+        yield row
+
+
+def window_sizes(settings: SourceSettings, window: str | None) -> dict[str, int | None]:
+    """The lengths in buckets that `--window` asks for; None stands for all buckets."""
+    if window is None:
+        return dict(settings.window_sizes)
+    try:
+        return {window: None if window == ALL else settings.grid.count(Duration.parse(window))}
+    except ValueError as error:
+        raise UsageError(f"--window: {error}") from None
+
+
+def report(
+    stored: SourceStore, models: Sequence[str], sizes: dict[str, int | None], by: str | None, stop: int
+) -> Iterator[Block]:
+    """Each model's windows over the buckets before `stop`."""
+    grid = stored.settings.grid
+    for model in models:
+        if ALL in sizes:
+            series = bucket_sums.series(stored, model, grid.first, stop)
+            starts, ends = series.buckets[:1], series.buckets[-1:] + 1
+        else:
+            lengths = np.array(list(sizes.values()))
+            account = ModelSums(stored, model, int(lengths.max()))
+            found = account.windows(stop)
+            series, ends = account.series, np.full(len(sizes), found.end) if found else lengths[:0]
+            starts = ends - lengths[: len(ends)]
+        if len(ends):
+            yield from _blocks(stored, model, list(sizes), starts, ends, by, series)
+
+
+def history(
+    stored: SourceStore, models: Sequence[str], sizes: dict[str, int | None], by: str | None, stop: int
+) -> Iterator[Block]:
+    """The same for every end that the windows have had."""
+    settings = stored.settings
+    for model in models:
+        series = bucket_sums.series(stored, model, settings.grid.first, stop)
+        ends = window_ends(settings, series)
+        for name, size in sizes.items() if len(ends) else ():
+            starts = np.full(len(ends), series.buckets[0]) if size is None else ends - size
+            yield from _blocks(stored, model, [name] * len(ends), starts, ends, by, series)
+
+
+def as_reported(stored: SourceStore, models: Sequence[str], sizes: dict[str, int | None]) -> Iterator[Block]:
+    configured = {size: name for name, size in stored.settings.window_sizes.items()}
+    for model in models:
+        for window in (configured.get(size or 0, name) for name, size in sizes.items()):
+            starts, ends, times, sums = reports.read(stored, model, window)
+            if len(sums):
+                names = [window] * len(sums)
+                yield Block(stored.settings, model, names, starts.tolist(), ends.tolist(), sums, None, times.tolist())
+
+
+def _blocks(
+    stored: SourceStore, model: str, names: list[str], starts: Ints, ends: Ints, by: str | None, totals: Series
+) -> Iterator[Block]:
+    settings, span = stored.settings, (int(starts.min()), int(ends.max()))
+    times = np.array([[settings.grid.start(bucket) for bucket in edge.tolist()] for edge in (starts, ends)])
+    if by is None:
+        yield Block(settings, model, names, times[0].tolist(), times[1].tolist(), totals.over(starts, ends))
+        return
+    for value, series in series_by_value(stored, model, by, *span).items():
+        sums = series.over(starts, ends)
+        held = np.flatnonzero(settings.catalog.sums(sums)["predictions"])
+        first, last = times[:, held].tolist()
+        yield Block(settings, model, [names[i] for i in held], first, last, sums[held], (by, value))

@@ -1,0 +1,1 @@
+"""The running monitor: its cycle, the daemon and `run --once`."""

@@ -1,0 +1,1 @@
+"""Finding the rows that are new, and the buckets that they touch."""

@@ -1,0 +1,142 @@
+"""From new rows to the buckets that they touch."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from sqlalchemy import Select
+
+from monitor.base.sql import Sql
+from monitor.source.changes.cursor import Cursor, News, StampColumn
+from monitor.source.db.connection import Database, Rows
+from monitor.source.pairing.actuals import season_reach
+from monitor.source.pairing.join import Scope
+from monitor.source.schema.fields import Field, Kind, Side
+from monitor.source.schema.names import model_name
+
+log = logging.getLogger(__name__)
+Touched = set[tuple[int, str | None]]  # buckets, each with a model or None for all
+
+
+class BucketRange(NamedTuple):
+    """The buckets [start, stop) of some models, or of all."""
+
+    start: int
+    stop: int
+    models: frozenset[str] | None = None
+
+
+@dataclass(frozen=True)
+class Changes:
+    ranges: list[BucketRange]
+    cursors: dict[str, Any]  # to be saved once the ranges are stored
+    is_complete: bool  # else some table has no stamps, and only reading it again shows its changes
+    sides_with_rows: set[Side]
+
+
+class ChangeTracker:
+    """Holds a source's `arrived` columns, and the statements that find the buckets of new rows."""
+
+    def __init__(self, database: Database, scope: Scope) -> None:
+        self.database, self.scope, mapping = database, scope, scope.mapping
+        stamps = [mapping.prediction_stamp, mapping.actual_stamp]
+        usable = [field for field in stamps if field and field.kind is not Kind.UNKNOWN]
+        # A cursor is worth nothing once its column or the column's type has changed.
+        self._stamps = {f"{field.code} {field.kind.name}": StampColumn(database, scope, field) for field in usable}
+        self._is_complete = stamps[0] in usable and (stamps[1] in usable or not mapping.actuals)
+        self._statements: dict[tuple[Field, bool, bool], Select[Any]] = {}
+
+    def note(self, now: float) -> dict[str, Any]:
+        """Cursors at the tables' present state."""
+        return {name: stamps.advance(Cursor(), now, fresh=True)[0].to_json() for name, stamps in self._stamps.items()}
+
+    def changes(self, saved: dict[str, Any], now: float) -> Changes:
+        return self.database.run(lambda _: self._changes(saved, now))  # opening a transaction costs as much as a query
+
+    def _changes(self, saved: dict[str, Any], now: float) -> Changes:
+        cursors: dict[str, Any] = {}
+        touched: Touched = set()
+        sides: set[Side] = set()
+        for name, stamps in self._stamps.items():
+            cursor, news = stamps.advance(Cursor.from_json(saved[name]) if name in saved else Cursor(), now)
+            cursors[name] = cursor.to_json()
+            if cursor.top is not None:
+                sides.add(stamps.field.side)
+            if news:
+                touched |= self._touched(stamps.field.side, self._buckets_with(news, stamps))
+        return Changes(self._stretches(touched), cursors, self._is_complete, sides)
+
+    def reach_of(self, new_rows: Mapping[Side, Sql]) -> list[BucketRange]:
+        """What the rows that pass these filters bear on."""
+        touched: Touched = set()
+        for side, condition in new_rows.items():
+            if side == "p" or self.scope.mapping.actuals:
+                touched |= self._touched(side, self.database.rows(self._statement(side, condition)))
+        return self._stretches(touched)
+
+    def _stretches(self, touched: Touched) -> list[BucketRange]:
+        grid, until = self.scope.settings.grid, self.scope.settings.scale_until
+        if until is not None and any(grid.start(bucket) < until for bucket, _ in touched):
+            return [BucketRange(grid.first, grid.last)]  # every bucket's MASE depends on the rows before that time
+        return ranges_of(touched)
+
+    def _buckets_with(self, news: News, stamps: StampColumn) -> Rows:
+        shape = (stamps.field, news.low is not None, news.strictly)
+        if shape not in self._statements:
+            condition = stamps.condition(bounded=news.low is not None, strictly=news.strictly)
+            self._statements[shape] = self._statement(stamps.field.side, condition)
+        return self.database.rows(self._statements[shape], stamps.values(news.low))
+
+    def _touched(self, side: Side, rows: Rows) -> Touched:
+        settings, grid = self.scope.settings, self.scope.settings.grid
+        if any(row[0] is None for row in rows):
+            log.warning("source %s: new rows have no readable time, and fall in no bucket", settings.name)
+        touched = {
+            (int(bucket), model_name(tuple(model), settings.name) if model else None)
+            for bucket, *model in rows
+            if bucket is not None and grid.first <= bucket < grid.last
+        }
+        holds_actuals = side == "a" or not self.scope.mapping.actuals
+        if not settings.forecast or not holds_actuals or settings.scale_until is not None:
+            return touched
+        least, most = season_reach(settings)
+        for bucket, _ in list(touched):
+            first, last = grid.bucket(grid.start(bucket) + least), grid.bucket(grid.start(bucket + 1) + most - 1e-3)
+            touched |= {(later, None) for later in range(first, last + 1)}
+        return touched
+
+    def _statement(self, side: Side, condition: Sql) -> Select[Any]:
+        scope, mapping, where = self.scope, self.scope.mapping, [condition]
+        time, position = mapping.time, scope.settings.time_in_key
+        if mapping.actuals and position is not None:
+            time = mapping.key[position].a if side == "a" else mapping.key[position].p
+        if time.side == side and (side == "p" or position is not None):
+            rows = scope.alone(side, where)
+        elif time.side == side and not mapping.actuals_are_unique:
+            rows = scope.with_rivals([], where)  # a new actual takes the pair from the bucket of the old one
+        else:
+            rows = scope.join(*((where, []) if side == "p" else ([], where)), outer=False)
+        # With `missing` or `forecast`, one model's rows bear on the others' sums.
+        is_separable = not scope.settings.forecast and scope.settings.actuals.missing is None
+        models = rows.models if is_separable and (rows.p is not rows.a or side == "p") else {}
+        return rows.select({"bucket": rows.time_column(time).bucket(scope.settings.grid), **models}).distinct()
+
+
+def ranges_of(touched: Iterable[tuple[int, str | None]]) -> list[BucketRange]:
+    """Runs of adjacent buckets, newest first. Neighbours with no model in common stay apart, or the run would read
+    every model in every bucket.
+    """
+    models: dict[int, set[str | None]] = {}
+    for bucket, model in touched:
+        models.setdefault(bucket, set()).add(model)
+    runs: list[tuple[int, int, set[str | None]]] = []
+    for bucket in sorted(models, reverse=True):
+        if not models[bucket].isdisjoint(models.get(bucket + 1, ())):
+            runs[-1][2].update(models[bucket])
+            runs[-1] = (bucket, *runs[-1][1:])
+        else:
+            runs.append((bucket, bucket + 1, models[bucket]))
+    return [
+        BucketRange(start, stop, None if None in names else frozenset(map(str, names))) for start, stop, names in runs
+    ]

@@ -1,0 +1,1 @@
+"""Reaching a database read-only, and all that differs between databases."""

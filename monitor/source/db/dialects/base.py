@@ -1,0 +1,120 @@
+"""The few things that differ between databases. The defaults are standard SQL."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import URL, Connection, Double, Engine, Select, String, case, cast, func, inspect
+from sqlalchemy import text as plain_sql
+
+from monitor.base.sql import Sql, constant
+
+NUMBER_PATTERN = r"^ *[-+]?([0-9]{1,99}[.]?[0-9]{0,99}|[.][0-9]{1,99})([eE][-+]?0?[0-9]{1,2})? *$"
+SYSTEM_SCHEMAS = "'information_schema', 'pg_catalog', 'mysql', 'performance_schema', 'sys'"
+
+
+class Dialect(ABC):
+    quote_mark = '"'
+    has_indexes = True
+    instants = (-math.inf, math.inf)  # the range that every type of timestamp can be compared with
+    gains_from_key_range = False  # whether a join is quicker when told the range of keys that it needs
+    row_number: str | None = None  # an expression that identifies a row of the table `p`
+    driver_packages: tuple[str, ...] = ()  # those that raise errors which SQLAlchemy does not wrap
+    passing_errors: tuple[str, ...] = ()  # words of the errors that tell of the server's state, not of the statement
+    current_schema = "current_schema()"
+    url_names_schema = False  # if so, the other schemas' tables are not listed
+    columns_query = (
+        "SELECT table_schema, table_name, column_name FROM information_schema.columns "
+        f"WHERE table_schema NOT IN ({SYSTEM_SCHEMAS})"
+    )
+
+    @abstractmethod
+    def engine(self, url: URL, timeout: float) -> Engine:
+        """An engine whose connections cannot write and see times in UTC."""
+
+    @abstractmethod
+    def text_number(self, text: Sql) -> Sql:
+        """Text as a double; NULL if it is no number."""
+
+    @abstractmethod
+    def epoch(self, time: Sql) -> Sql:
+        """A timestamp or date as seconds since the epoch, read as UTC if it has no zone."""
+
+    @abstractmethod
+    def text_epoch(self, text: Sql, *, fraction: bool) -> Sql:
+        """The same for ISO 8601 text; NULL if it is none. Without `fraction`, whole seconds will do."""
+
+    @abstractmethod
+    def timestamp(self, seconds: Sql) -> Sql:
+        """The inverse of `epoch`."""
+
+    def begin(self, connection: Connection, timeout: float) -> None:  # noqa: B027
+        """Set up one transaction."""
+
+    def join_in_bulk(self, connection: Connection) -> None:  # noqa: B027
+        """For this transaction: looking rows up one by one would be slow."""
+
+    def join_in_key_order(self, connection: Connection) -> None:  # noqa: B027
+        """For this transaction: both tables have an index on the key, and the statement bounds it in both."""
+
+    def read_at_length(self, connection: Connection) -> None:  # noqa: B027
+        """For this transaction: it adds up so many rows that preparing well pays."""
+
+    def interrupt(self, driver_connection: Any) -> None:  # noqa: B027
+        """Abort the running statement from another thread, where the driver has no time-out of its own."""
+
+    def table_names(self, connection: Connection, schema: str | None) -> list[str]:
+        inspector = inspect(connection)
+        return inspector.get_table_names(schema) + inspector.get_view_names(schema)
+
+    def columns(self, connection: Connection) -> list[tuple[tuple[str, ...], str]]:
+        """Every readable column, after its table's name. That includes the schema unless it is the current one."""
+        current, statement = connection.scalar(plain_sql(f"SELECT {self.current_schema}")), self.columns_query
+        if current and self.url_names_schema:
+            statement += f" AND table_schema = {self.current_schema}"
+        rows = connection.execute(plain_sql(statement))
+        return [((table,) if schema == current else (schema, table), column) for schema, table, column in rows]
+
+    def index_term(self, connection: Connection, table: str, column: str) -> str:
+        """A text column as CREATE INDEX takes it."""
+        return self.quote(column)
+
+    def is_instant(self, description: Sequence[Any]) -> bool:
+        """Whether a result column holds instants although the driver returns them without a zone."""
+        return False
+
+    def number(self, value: Sql) -> Sql:
+        return cast(value, Double)
+
+    def text(self, value: Sql) -> Sql:
+        """Any value as text that equals no other text."""
+        return self.exact(cast(value, String))
+
+    def exact(self, text: Sql) -> Sql:
+        """Text under a collation that tells every difference."""
+        return text
+
+    def floor(self, value: Sql) -> Sql:
+        return func.floor(value)
+
+    def round_down(self, time: Sql, origin: datetime, seconds: int) -> Sql | None:
+        """A timestamp at the last whole step from `origin`; None where that is no quicker than `epoch`."""
+        return None
+
+    def step(self, value: Sql, edges: Sequence[float], levels: Sequence[float]) -> Sql:
+        """`levels[i]`, where `value` has reached `i` of the ascending edges."""
+        # Newest first, as recent times are the common case.
+        passed = [(value >= constant(edge), constant(level)) for edge, level in zip(edges, levels[1:], strict=True)]
+        return case(*reversed(passed), else_=constant(levels[0]))
+
+    def newest_first(self, stamp: Sql) -> Sql:
+        return stamp.desc().nulls_last()
+
+    def once(self, rows: Select[Any]) -> Select[Any]:
+        """Keep the planner from inlining these columns, and so computing them again at each use."""
+        return rows
+
+    def quote(self, name: str) -> str:
+        return self.quote_mark + name.replace(self.quote_mark, self.quote_mark * 2) + self.quote_mark

@@ -1,0 +1,105 @@
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Connection, DateTime, Double, Engine, NullPool, func, try_cast
+from sqlalchemy.dialects import registry
+from sqlalchemy.dialects.postgresql.base import PGCompiler, PGTypeCompiler
+from sqlalchemy.engine.default import DefaultDialect
+
+from monitor.base.drivers import open_engine
+from monitor.base.errors import SourceError
+from monitor.base.sql import Sql
+from monitor.source.db.dialects.base import Dialect
+
+
+class _Compiler(PGCompiler):
+    def visit_try_cast(self, cast: Any, **options: Any) -> str:
+        return f"TRY_CAST({self.process(cast.clause, **options)} AS {self.process(cast.typeclause, **options)})"
+
+
+class Driver(DefaultDialect):
+    """As much of a SQLAlchemy dialect as SELECT needs: DuckDB reads PostgreSQL's grammar."""
+
+    name = "duckdb"
+    statement_compiler = _Compiler
+    type_compiler_cls = PGTypeCompiler
+    supports_statement_cache = supports_native_boolean = supports_native_decimal = True
+
+    @classmethod
+    def import_dbapi(cls) -> Any:
+        return import_module("duckdb")
+
+    def do_rollback(self, dbapi_connection: Any) -> None:
+        pass  # no transaction is ever opened
+
+
+registry.register("duckdb", __name__, Driver.__name__)
+
+
+class _Session:
+    """A DuckDB cursor is a new connection. This runs statements on the one that `interrupt` reaches."""
+
+    def __init__(self, connection: Any) -> None:
+        self.connection = connection
+
+    def cursor(self) -> "_Session":
+        return self
+
+    def close(self) -> None:
+        pass  # the connection closes with its last reference
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.connection, name)
+
+
+class DuckDB(Dialect):
+    has_indexes = False
+    row_number = "p.rowid"
+    driver_packages = ("duckdb",)
+    instants = (-9.2e9, 9.2e9)  # 1678 to 2261, for the nanosecond timestamps that pandas writes
+
+    def __init__(self) -> None:
+        self._memory: Any = None
+
+    def engine(self, url: URL, timeout: float) -> Engine:
+        return open_engine(url, creator=lambda: _Session(self.connect(url.database)), poolclass=NullPool)
+
+    def connect(self, path: str | None = None) -> Any:
+        """A connection to a database file, or else to this source's own database in memory."""
+        if path is None:
+            self._memory = self._memory or _open(":memory:")
+            return self._memory.cursor()
+        if not Path(path).is_file():
+            raise SourceError(f"{path}: no such file")
+        return _open(path, read_only=True)
+
+    def table_names(self, connection: Connection, schema: str | None) -> list[str]:
+        return list(connection.exec_driver_sql("SHOW TABLES").scalars())
+
+    def interrupt(self, driver_connection: Any) -> None:
+        driver_connection.interrupt()
+
+    def text_number(self, text: Sql) -> Sql:
+        return try_cast(text, Double)
+
+    def epoch(self, time: Sql) -> Sql:
+        return func.epoch(time)
+
+    def text_epoch(self, text: Sql, *, fraction: bool) -> Sql:
+        return func.epoch(try_cast(text, DateTime(timezone=True)))
+
+    def timestamp(self, seconds: Sql) -> Sql:
+        return func.to_timestamp(seconds)
+
+
+def _open(path: str, *, read_only: bool = False) -> Any:
+    # No spill folder beside the user's data, and no extension fetched from the network.
+    options = {"temp_directory": "", "autoinstall_known_extensions": False}
+    options["enable_external_file_cache"] = False  # it would hold on to Parquet files, even rewritten ones
+    connection = import_module("duckdb").connect(path, read_only=read_only, config=options)
+    connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
+    return connection
+
+
+DIALECT = DuckDB

@@ -1,0 +1,102 @@
+import sqlite3
+from bisect import bisect_right
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import NUMERIC, REAL, URL, Engine, Integer, NullPool, Select, case, cast, func, literal_column
+
+from monitor.base.drivers import open_engine
+from monitor.base.errors import SourceError
+from monitor.base.sql import ONE, ZERO, Sql, constant, only, quoted
+from monitor.source.db.dialects.base import Dialect
+
+
+class SQLite(Dialect):
+    row_number = "p.rowid"
+    passing_errors = ("is locked", "not a database", "malformed", "disk i/o")
+    current_schema = "'main'"
+    columns_query = (
+        "SELECT 'main', t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c "
+        "WHERE t.type IN ('table', 'view') AND t.name NOT LIKE 'sqlite_%'"
+    )
+
+    def __init__(self) -> None:
+        self._steps: dict[int, tuple[Sequence[float], Sequence[float]]] = {}
+
+    def engine(self, url: URL, timeout: float) -> Engine:
+        path = Path(str(url.database))
+
+        def connect() -> sqlite3.Connection:
+            if not path.is_file():
+                raise SourceError(f"{path}: no such file")
+            connection = sqlite3.connect(f"{path.as_uri()}?mode=ro", timeout=timeout, uri=True, check_same_thread=False)
+            connection.text_factory = lambda data: data.decode(errors="backslashreplace")
+            connection.create_function("monitor_step", 2, self._level, deterministic=True)
+            return connection
+
+        # No pool: a file that was replaced must not be read through its old handle.
+        return open_engine(url, creator=connect, poolclass=NullPool)
+
+    def interrupt(self, driver_connection: Any) -> None:
+        driver_connection.interrupt()
+
+    def number(self, value: Sql) -> Sql:
+        # Any column may hold text, which casts to 0. Only a true number equals its cast.
+        return only(cast(value, NUMERIC) == value, cast(value, REAL))
+
+    def text_number(self, text: Sql) -> Sql:
+        return self.number(text)
+
+    def exact(self, text: Sql) -> Sql:
+        return text.collate("binary")
+
+    def epoch(self, time: Sql) -> Sql:
+        return self.text_epoch(time, fraction=True)
+
+    def text_epoch(self, text: Sql, *, fraction: bool) -> Sql:
+        # SQLite rounds to milliseconds, which would carry 59.9996 s into the next bucket.
+        clean = func.replace(text, quoted(".999"), quoted(".000"))
+        cut = func.length(clean) - constant(2)
+        with_colon = func.substr(clean, ONE, cut).concat(quoted(":")).concat(func.substr(clean, constant(-2)))
+        seconds = func.coalesce(
+            _whole_seconds(clean),
+            _whole_seconds(clean.concat(quoted(":00"))),  # +02
+            _whole_seconds(with_colon),  # +0200
+            _whole_seconds(func.replace(clean, quoted("UTC"), quoted(""))),
+        )
+        if not fraction:
+            return seconds
+        tail = func.substr(text, constant(20))
+        return seconds + case((func.substr(text, constant(20), ONE) == quoted("."), cast(tail, REAL)), else_=ZERO)
+
+    def timestamp(self, seconds: Sql) -> Sql:
+        return func.datetime(self.floor(seconds), quoted("unixepoch"))
+
+    def floor(self, value: Sql) -> Sql:
+        return -func.ceil(-value)  # SQLAlchemy replaces floor() with a slow Python function
+
+    def step(self, value: Sql, edges: Sequence[float], levels: Sequence[float]) -> Sql:
+        # As a CASE, it would parse a text time anew for every edge.
+        key = hash((*edges, *levels))
+        self._steps[key] = edges, levels
+        return func.monitor_step(value, constant(key))
+
+    def _level(self, value: float | None, key: int) -> float | None:
+        edges, levels = self._steps[key]
+        return None if value is None else levels[bisect_right(edges, value)]
+
+    def newest_first(self, stamp: Sql) -> Sql:
+        return stamp.desc()
+
+    def once(self, rows: Select[Any]) -> Select[Any]:
+        return rows.limit(literal_column("-1")).offset(ZERO)
+
+
+def _whole_seconds(text: Sql) -> Sql:
+    if sqlite3.sqlite_version_info >= (3, 38):
+        return func.unixepoch(text)
+    return cast(func.strftime(quoted("%s"), text), Integer)
+
+
+DIALECT = SQLite

@@ -1,0 +1,62 @@
+"""One file's cells as text, and the questions that settle how to read them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from monitor.base.errors import ConfigError
+
+CELLS = "cells"  # the temporary table
+_NULLS = ("na", "n/a", "#n/a", "<na>", "null", "none", "nil", "nat", "missing", "\\n", "-", "--", "–", "—", ".", "?")
+
+
+class Ambiguous(ConfigError):
+    """A file can be read in more than one way. The table key `key` settles it."""
+
+    def __init__(self, path: Path, doubt: str, key: str, choices: dict[str, str]) -> None:
+        ways = " or ".join(f'`{key}: "{choice}"` ({meaning})' for choice, meaning in choices.items())
+        super().__init__(f"{path}: {doubt}. Beside `file`, set {ways}")
+        self.path, self.doubt, self.key, self.choices = path, doubt, key, choices
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+@dataclass(frozen=True)
+class Cells:
+    """One column. Its `sql` is trimmed text, and NULL where the cell is empty."""
+
+    connection: Any
+    path: Path
+    name: str
+    sql: str
+
+    @property
+    def is_null(self) -> str:
+        """Whether a cell says that it has no number or time."""
+        return f"({self.sql} IS NULL OR lower({self.sql}) IN ({', '.join(map(literal, _NULLS))}))"
+
+    def matches(self, pattern: str) -> str:
+        return f"regexp_full_match({self.sql}, {literal(pattern)})"
+
+    def first(self, condition: str) -> str | None:
+        """A cell that meets the condition."""
+        row = self.ask(f"SELECT {self.sql} FROM {CELLS} WHERE {condition} LIMIT 1")
+        return str(row[0][0]) if row else None
+
+    def count(self, condition: str) -> int:
+        return int(self.ask(f"SELECT count(*) FROM {CELLS} WHERE {condition}")[0][0])
+
+    def all_match(self, pattern: str) -> bool:
+        return self.first(f"CASE WHEN {self.matches(pattern)} THEN false ELSE NOT {self.is_null} END") is None
+
+    def ask(self, statement: str) -> list[tuple[Any, ...]]:
+        return list(self.connection.execute(statement).fetchall())
+
+    def quote(self, cell: str | None) -> str:
+        return f'"{str(cell)[:60]}" in the column "{self.name}"'

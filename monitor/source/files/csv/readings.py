@@ -1,0 +1,87 @@
+"""From one file's cells to typed values."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from monitor.source.files.csv import numbers, times
+from monitor.source.files.csv.cells import Ambiguous, Cells
+from monitor.source.files.csv.roles import Role, Usage
+
+TEXT, WHOLE, NUMBER, DATE, LOCAL, INSTANT = "VARCHAR", "BIGINT", "DOUBLE", "DATE", "TIMESTAMP", "TIMESTAMPTZ"
+Readings = dict[str, str]  # SQL by the type that it gives
+_CODE = r"[-+]?0\d+|\d{19,}"  # digits that a number would not keep
+
+
+@dataclass
+class Habits:
+    """What files have proved of their spelling."""
+
+    marks: set[str] = field(default_factory=set)
+    orders: set[str] = field(default_factory=set)
+
+
+class Reader:
+    """A column that proves nothing itself follows the rest of its file, and then the other files, if those agree."""
+
+    def __init__(self, usage: Usage, separator: str, others: Collection[Habits]) -> None:
+        self.usage, self.separator, self.habits = usage, separator, Habits()
+        self.others = Habits({m for h in others for m in h.marks}, {o for h in others for o in h.orders})
+
+    def read(self, columns: dict[str, Cells]) -> dict[str, Readings]:
+        found, doubtful = {}, []
+        for name, cells in columns.items():
+            try:
+                found[name] = self._column(cells, self.usage.role(name), None, None)
+            except Ambiguous:
+                doubtful.append(name)
+        mark, order = _only(self.habits.marks or self.others.marks), _only(self.habits.orders or self.others.orders)
+        return found | {name: self._column(columns[name], self.usage.role(name), mark, order) for name in doubtful}
+
+    def _column(self, cells: Cells, role: Role | None, mark: str | None, order: str | None) -> Readings:
+        text = {TEXT: f"CASE WHEN {cells.sql} NOT IN ('NULL', '\\N') THEN {cells.sql} END"}
+        if role is Role.LABEL:
+            return text
+        if cells.first(f"NOT {cells.is_null}") is None:
+            return {}
+        if role is Role.NUMBER:
+            return self._numbers(cells, mark)
+        if role is Role.TIME:
+            return self._times(cells, order)
+        if role is Role.STAMP:
+            return self._numbers(cells, mark) if cells.all_match(numbers.ANY_NUMBER) else self._times(cells, order)
+        # Another file may hold text in this column, so the text is kept too.
+        if cells.all_match(numbers.ANY_NUMBER):
+            if cells.first(cells.matches(_CODE)):
+                return text
+            if cells.all_match(r"-?\d+"):
+                return text | {WHOLE: f"TRY_CAST({cells.sql} AS BIGINT)"}
+            return text | self._numbers(cells, mark)
+        if cells.all_match(times.ISO_DATE):
+            return text | {DATE: f"TRY_CAST({cells.sql} AS DATE)"}
+        if cells.all_match(times.ISO_TIME) or (role is Role.UNKNOWN and self._has_times(cells)):
+            return text | self._times(cells, order)
+        if role is Role.UNKNOWN and cells.count(cells.matches(numbers.ANY_NUMBER)) > 0.7 * cells.count("true"):
+            return text if cells.first(cells.matches(_CODE)) else text | self._numbers(cells, mark)
+        return text
+
+    def _has_times(self, cells: Cells) -> bool:
+        return times.looks_like_times(cells, self.usage.date_format)
+
+    def _numbers(self, cells: Cells, known_mark: str | None) -> Readings:
+        if shown := numbers.shown_mark(cells, self.usage.decimal):
+            self.habits.marks.add(shown)
+        mark = self.usage.decimal or shown or known_mark or numbers.assumed_mark(cells, self.separator)
+        sql = numbers.number_sql(cells, mark)
+        numbers.report_strays(cells, sql)
+        return {NUMBER: sql}
+
+    def _times(self, cells: Cells, known_order: str | None) -> Readings:
+        found = times.read_times(cells, self.usage.date_format, known_order)
+        times.report_unread(cells, found)
+        if found.order:
+            self.habits.orders.add(found.order)
+        return {kind: sql for kind, sql in ((LOCAL, found.local), (INSTANT, found.instant)) if sql}
+
+
+def _only(values: set[str]) -> str | None:
+    return next(iter(values)) if len(values) == 1 else None

@@ -1,0 +1,1 @@
+"""The SQL that pairs predictions with actuals and adds the pairs up."""

@@ -1,0 +1,210 @@
+"""Pairing: one row for each prediction of a span of time, with all that a metric can ask of it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from sqlalchemy import FromClause, Subquery, and_, bindparam, case, func, null, select, true
+from sqlalchemy.types import NullType
+
+from monitor.base.sql import ONE, ZERO, Sql, constant, divide, only
+from monitor.base.times import EARLIEST
+from monitor.config import SourceSettings
+from monitor.metrics.definition import Pair
+from monitor.source.pairing import actuals
+from monitor.source.pairing.join import JoinedRows, Scope
+from monitor.source.pairing.repeats import STAMPS, merge_repeats
+from monitor.source.schema.fields import WEIGHT_LIMIT
+from monitor.source.schema.names import is_model
+from monitor.source.schema.time_column import MICRO, MONTH_SLOT, Spans
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Columns of `rows`: model0…, bucket, part0… (the breakdowns), y (NULL unless scored), p, e, weight, and the
+    marks joined, answered, conflict and negative_weight (1 or NULL). With `detail`, also key0… and moment
+    (microseconds).
+    """
+
+    rows: Subquery
+    levels: tuple[float, ...]
+    bucket_number: Callable[[Sql], Sql] = lambda bucket: bucket  # without `detail`, `bucket` may only tell them apart
+
+    def column(self, name: str) -> Sql:
+        return self.rows.c.get(name, null())
+
+    def numbered(self, prefix: str) -> list[Sql]:
+        """In the order of their numbers, which merging repeats does not keep."""
+        count = sum(name.rstrip("0123456789") == prefix != name for name in self.rows.c.keys())  # noqa: SIM118
+        return [self.rows.c[f"{prefix}{number}"] for number in range(count)]
+
+    @property
+    def pair(self) -> Pair:
+        quantiles = dict(zip(self.levels, self.numbered("quantile"), strict=True))
+        y, p, earlier, scale, benchmark = map(self.column, ("y", "p", "earlier", "scale", "benchmark"))
+        return Pair(y, p, self.rows.c.get("e", p - y), quantiles, earlier, scale, benchmark)
+
+
+def spans_for(settings: SourceSettings, start: float, stop: float) -> Spans:
+    """The values for the bounds of a statement that was built on `pairs`."""
+    spans = {"pairs": (start, stop)}
+    if settings.scale_until is not None:
+        spans["training"] = (EARLIEST, settings.scale_until)
+    elif settings.forecast:
+        least, most = actuals.season_reach(settings)
+        grid = settings.grid  # whole buckets, since `missing` asks whether a bucket holds an actual
+        spans["earlier"] = (grid.start(grid.bucket(start - most)), grid.start(grid.bucket(stop - least - 1e-3) + 1))
+    return spans
+
+
+def pairs(scope: Scope, *, some_models: bool = False, key_range: bool = False, detail: bool = False) -> Pairs:
+    """The pairs in the span `pairs`.
+
+    With `some_models`, only of the models in the parameter `models`. With `key_range`, all their keys are known to lie
+    from `lowest_key` to `highest_key`.
+    """
+    settings, mapping = scope.settings, scope.mapping
+    time_may_move = mapping.time.side == "a" and settings.time_in_key is None and not mapping.actuals_are_unique
+    joined = _join(scope, some_models, key_range, time_may_move)
+    columns = _values(scope, joined)
+    start = joined.time_column(mapping.time).bucket_start(settings.grid)
+    if start is not None and not detail and settings.actuals.missing is None:
+        found = _merge(scope, joined, columns | {"bucket": start}, detail, time_may_move)
+        return replace(found, bucket_number=lambda time: scope.time_column(mapping.time, time).bucket(settings.grid))
+    return _merge(scope, joined, columns, detail, time_may_move)
+
+
+def _merge(scope: Scope, joined: JoinedRows, columns: dict[str, Sql], detail: bool, time_may_move: bool) -> Pairs:
+    """One row for each pair, however often the tables repeat it."""
+    settings, mapping = scope.settings, scope.mapping
+    if detail or settings.forecast or not mapping.pairs_are_unique:
+        columns |= joined.keys | {"moment": joined.time_column(mapping.time).micros()}
+        if settings.forecast:
+            columns["position"] = actuals.season_position(settings, joined.time_column(mapping.time))
+    if mapping.pairs_are_unique:
+        return _complete(scope, scope.layer(joined.select(columns)))
+
+    if mapping.issued:
+        columns["issued"] = joined.time_column(mapping.issued).micros()
+    stamps = filter(None, [mapping.prediction_stamp, mapping.actual_stamp])
+    columns |= {name: joined.stamp(stamp) for name, stamp in zip(STAMPS, stamps, strict=False)}
+    version = [part_of(settings, "version")] if mapping.version else []
+    identity = [*joined.keys, *joined.models, *version, *(["issued"] if mapping.issued else [])]
+    timed = [name for name in ("moment", "bucket", "position") if name in columns]
+    if not time_may_move:
+        identity.append(timed.pop(0))
+    listed = scope.layer(joined.select(columns))
+    merged = merge_repeats(scope.dialect, listed, identity, timed, time_may_move=time_may_move)
+    if time_may_move:
+        start, stop = (scope.bounds.parameter(lambda spans, end=end: spans["pairs"][end] * MICRO) for end in (0, 1))  # type: ignore[misc]
+        merged = select(merged).where(merged.c.moment >= start, merged.c.moment < stop).subquery()
+    return _complete(scope, merged)
+
+
+def part_of(settings: SourceSettings, breakdown: str) -> str:
+    return f"part{list(settings.breakdowns).index(breakdown)}"
+
+
+def _join(scope: Scope, some_models: bool, key_range: bool, time_may_move: bool) -> JoinedRows:
+    mapping, position = scope.mapping, scope.settings.time_in_key
+    p_where: list[Sql] = []
+    a_where: list[Sql] = []
+    if some_models:
+        models = bindparam("models", expanding=True, type_=NullType())
+        p_where.append(scope.dialect.text(mapping.model[0].sql).in_(models))
+    if key_range:
+        lowest, highest = (bindparam(name, type_=NullType()) for name in ("lowest_key", "highest_key"))
+        a_where.append(mapping.key[0].a.sql.between(lowest, highest))
+        if mapping.joins_in_key_order:
+            p_where.append(mapping.key[0].p.sql.between(lowest, highest))
+    if mapping.actuals and position is not None:
+        p_where.append(scope.within(mapping.key[position].p, "pairs"))
+        a_where.append(scope.within(mapping.key[position].a, "pairs"))
+    else:
+        (a_where if mapping.time.side == "a" else p_where).append(scope.within(mapping.time, "pairs"))
+    if time_may_move:
+        return scope.with_rivals(p_where, a_where)
+    return scope.join(p_where, a_where, outer=mapping.time.side == "p")
+
+
+def _values(scope: Scope, rows: JoinedRows) -> dict[str, Sql]:
+    mapping, settings = scope.mapping, scope.settings
+    columns = rows.models | {
+        "bucket": rows.time_column(mapping.time).bucket(settings.grid),
+        "y": rows.finite(mapping.actual),
+        "p": rows.finite(mapping.prediction),
+        "joined": only(rows.has_actual_row),
+        "answered": only(and_(rows.has_actual_row, mapping.actual.present(rows.raw(mapping.actual)))),
+    }
+    if mapping.actual.side == "both":  # such an expression can have a value without an actual
+        columns["y"] = only(rows.has_actual_row, columns["y"])
+    if mapping.weight:
+        columns["weight"] = mapping.weight.finite(scope.dialect, rows.raw(mapping.weight), WEIGHT_LIMIT)
+    columns |= {f"quantile{i}": rows.finite(field) for i, field in enumerate(mapping.quantiles)}
+    columns |= {f"part{i}": rows.label(field) for i, field in enumerate(mapping.breakdowns)}
+    if mapping.issued:
+        grid, months = settings.grid, settings.bucket.months
+        time, issued = (
+            rows.time_column(field).position(grid, months=months > 0, calendar=grid.follows_calendar)
+            for field in (mapping.time, mapping.issued)
+        )
+        step = constant(MICRO * (months * MONTH_SLOT or grid.size.seconds))
+        columns[part_of(settings, "horizon")] = scope.dialect.text(scope.dialect.floor(divide(time - issued, step)))
+    return columns
+
+
+def _complete(scope: Scope, rows: FromClause) -> Pairs:
+    """Add what a pair takes from other rows, and decide whether it is scored."""
+    settings, missing = scope.settings, scope.settings.actuals.missing
+    columns: dict[str, Sql] = dict(rows.c.items())
+    source: FromClause = rows
+    if missing is not None:
+        held = actuals.held_buckets(scope, "pairs")
+        source = source.outerjoin(held, held.c.bucket == rows.c.bucket)
+        is_filled = and_(rows.c.answered.is_(None), held.c.bucket.is_not(None))
+        columns["y"] = case((is_filled, constant(missing)), else_=rows.c.y)
+        columns["answered"] = case((is_filled, ONE), else_=rows.c.answered)
+    forecast = settings.forecast if scope.looks_back else None
+    if forecast:
+        source, looked_up = _look_back(scope, rows, source)
+        columns |= looked_up
+
+    is_sound = rows.c.conflict.is_(None) if "conflict" in rows.c else true()
+    if forecast and forecast.benchmark:
+        horizon = [rows.c[part_of(settings, "horizon")]] if scope.mapping.issued else []
+        keys = [rows.c[f"key{i}"] for i in range(len(scope.mapping.key))]
+        models = [rows.c[f"model{i}"] for i in range(len(scope.mapping.model))]
+        is_benchmark = and_(is_model(models, forecast.benchmark, settings.name), is_sound)
+        same_forecast = [*keys, rows.c.moment, *horizon]
+        columns["benchmark"] = func.avg(only(is_benchmark, rows.c.p)).over(partition_by=same_forecast)
+    if "conflict" in rows.c:
+        columns["conflict"] = only(columns["answered"].is_not(None), rows.c.conflict)
+    is_usable = and_(is_sound, rows.c.p.is_not(None))
+    if "weight" in rows.c:
+        columns["negative_weight"] = only(and_(is_usable, columns["y"].is_not(None), rows.c.weight < ZERO))
+        is_usable = and_(is_usable, rows.c.weight >= ZERO)
+    columns["y"] = only(is_usable, columns["y"])
+    columns["e"] = rows.c.p - columns["y"]  # once, rather than in each of a dozen sums
+    complete = select(*(sql.label(name) for name, sql in columns.items())).select_from(source)
+    return Pairs(scope.dialect.once(complete).subquery("pairs"), tuple(sorted(settings.predictions.quantiles)))
+
+
+def _look_back(scope: Scope, rows: FromClause, source: FromClause) -> tuple[FromClause, dict[str, Sql]]:
+    settings, missing = scope.settings, scope.settings.actuals.missing
+
+    def same_series(other: Subquery) -> list[Sql]:
+        return [other.c[name] == rows.c[name] for name in actuals.series_columns(scope)]
+
+    if settings.scale_until is not None:
+        scales = actuals.series_scales(scope)
+        source = source.outerjoin(scales, and_(true(), *same_series(scales)))
+        return source, {"scale": scales.c.scale, "reached_back": scales.c.found}
+    known, before = actuals.known_actuals(scope, "earlier"), rows.c.position - actuals.season_step(settings)
+    source = source.outerjoin(known, and_(known.c.position == before, *same_series(known)))
+    if missing is None:
+        return source, {"earlier": known.c.y, "reached_back": known.c.position}
+    others = actuals.known_actuals(scope, "earlier")
+    times = select(others.c.position).where(others.c.answered.is_not(None)).distinct().subquery()
+    is_filled = and_(known.c.answered.is_(None), times.c.position.is_not(None))
+    earlier = case((is_filled, constant(missing)), else_=known.c.y)
+    reached = func.coalesce(known.c.position, times.c.position)
+    return source.outerjoin(times, times.c.position == before), {"earlier": earlier, "reached_back": reached}

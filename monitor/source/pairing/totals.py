@@ -1,0 +1,114 @@
+"""Adding pairs up in the source, and turning the answer into cells."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sqlalchemy import Select, case, func, select, true, union_all
+
+from monitor.base.sql import Sql, constant, only
+from monitor.config import SourceSettings
+from monitor.metrics import Catalog
+from monitor.metrics.sums import Cell, CellKey, Floats, Ints, Label
+from monitor.source.db.connection import Rows
+from monitor.source.pairing.pairs import Pairs
+from monitor.source.schema import names
+
+MAX_ROWS = 300_000  # of one answer, which bounds our memory
+
+
+@dataclass(frozen=True)
+class Aggregates:
+    """SQL for a catalog's sums. Without weights many are equal, and each is computed once."""
+
+    columns: list[Sql]
+    positions: list[int]  # for each name in the layout: its column, or -1 for a sum that is always 0
+
+    def values(self, columns: Sequence[Sequence[Any]]) -> Floats:
+        """One row of sums for each row of the answer, given the answer's aggregate columns."""
+        matrix = np.array([*columns, [0] * len(columns[0])], dtype=np.float64)
+        matrix[np.isnan(matrix)] = 0  # the sum of no rows
+        return np.ascontiguousarray(matrix[self.positions].T)
+
+
+def aggregates(catalog: Catalog, pairs: Pairs) -> Aggregates:
+    pair, columns = pairs.pair, pairs.rows.c
+    weight, scored = columns.get("weight"), pair.y.is_not(None)
+    marks = ("joined", "answered", "conflict", "negative_weight", "reached_back")
+    sums: dict[str, Sql] = {name: func.count(columns[name]) for name in marks if name in columns}
+    sums |= {"predictions": func.count(), "n": func.count(pair.y)}
+    if weight is None:
+        sums["weight"] = sums["n"]
+    else:
+        sums |= {"weight": func.sum(only(scored, weight)), "weight_squared": func.sum(only(scored, weight * weight))}
+    for term in catalog.terms:
+        value = term.value(pair)
+        if weight is not None and not term.largest:
+            value = weight * value
+        if term.when:
+            value = only(counts := term.when(pair), value)
+            sums[f"{term.name}_n"] = tally = func.count(only(counts))
+            sums[f"{term.name}_weight"] = tally if weight is None else func.sum(only(counts, weight))
+        sums[term.name] = func.max(value) if term.largest else func.sum(value)
+    wanted = [sums.get(name) for name in catalog.layout.names]
+    distinct = {id(sql): sql for sql in wanted if sql is not None}
+    order = list(distinct)
+    return Aggregates(list(distinct.values()), [-1 if sql is None else order.index(id(sql)) for sql in wanted])
+
+
+def by_bucket(settings: SourceSettings, pairs: Pairs) -> tuple[Select[Any], Aggregates]:
+    """Rows of model columns, bucket, then (with breakdowns) which breakdown and its value, and the sums."""
+    parts = pairs.numbered("part")
+    if parts:
+        # Each pair once per breakdown. Grouping by all at once could return as many rows as there are pairs.
+        which = union_all(*(select(constant(i).label("which")) for i in range(len(parts)))).subquery("breakdowns")
+        value = case(*((which.c.which == constant(i), part) for i, part in enumerate(parts)))
+        spread = select(pairs.rows, which.c.which, value.label("label")).select_from(pairs.rows.join(which, true()))
+        pairs = replace(pairs, rows=spread.subquery("spread"))
+    models, bucket = pairs.numbered("model"), pairs.rows.c.bucket
+    labels = [pairs.rows.c.which, pairs.rows.c.label] if parts else []
+    sums = aggregates(settings.catalog, pairs)
+    listed = select(*models, pairs.bucket_number(bucket), *labels, *sums.columns)
+    grouped = listed.group_by(*models, bucket, *labels).limit(constant(MAX_ROWS + 1))
+    return grouped.execution_options(many_numbers=True), sums
+
+
+def decode(settings: SourceSettings, sums: Aggregates, rows: Rows) -> tuple[dict[CellKey, Cell], dict[int, Label]]:
+    if not rows:
+        return {}, {}
+    columns, width = list(zip(*rows, strict=True)), len(settings.predictions.model)
+    values = sums.values(columns[-len(sums.columns) :])
+    raw_models, model_codes = _factorize(list(zip(*columns[:width], strict=True)) or [()] * len(rows))
+    models = [names.model_name(raw, settings.name) for raw in raw_models]
+    buckets = np.array(columns[width], dtype=np.float64).astype(np.int64)
+    if not settings.breakdowns:
+        names.refuse_excess(settings, models, [])
+        keys = zip([models[code] for code in model_codes.tolist()], buckets.tolist(), strict=True)
+        return dict(zip(keys, map(Cell, values), strict=True)), {}
+
+    breakdowns = list(settings.breakdowns)
+    raw_labels, label_codes = _factorize(list(zip(*columns[width + 1 : width + 3], strict=True)))
+    labels = [Label(breakdowns[i], names.breakdown_value(settings, breakdowns[i], raw)) for i, raw in raw_labels]
+    names.refuse_excess(settings, models, labels)
+    numbers = [names.label_number(label) for label in labels]
+    order = np.lexsort((np.array(numbers)[label_codes], buckets, model_codes))
+    model_codes, buckets, label_codes = model_codes[order], buckets[order], label_codes[order]
+    parts = np.column_stack((np.array(numbers, dtype=np.float64)[label_codes], values[order]))
+    starts = np.flatnonzero(np.r_[True, (np.diff(model_codes) != 0) | (np.diff(buckets) != 0)])
+    which = np.array([i for i, _ in raw_labels])[label_codes]
+    if version := settings.predictions.version:
+        is_version = which == breakdowns.index("version")
+        if np.add.reduceat(is_version, starts, dtype=np.int64).max() > names.MAX_VALUES:
+            raise names.too_many_values(settings, "predictions.version", str(version), names.MAX_VALUES)
+    # The values of any one breakdown add up to the whole.
+    totals = settings.catalog.layout.merge_runs(parts[:, 1:] * (which == 0)[:, None], starts)
+    keys = zip([models[code] for code in model_codes[starts].tolist()], buckets[starts].tolist(), strict=True)
+    cells = map(Cell, totals, np.split(parts, starts[1:]))
+    return dict(zip(keys, cells, strict=True)), dict(zip(numbers, labels, strict=True))
+
+
+def _factorize(values: Sequence[Any]) -> tuple[list[Any], Ints]:
+    codes: dict[Any, int] = {}
+    positions = [codes.setdefault(value, len(codes)) for value in values]
+    return list(codes), np.array(positions, dtype=np.int64)

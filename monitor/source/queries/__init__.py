@@ -1,0 +1,1 @@
+"""The queries behind the analyses, which need more than the stored sums."""

@@ -1,0 +1,1 @@
+"""The configured columns as the source really has them."""

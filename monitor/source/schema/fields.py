@@ -1,0 +1,111 @@
+"""What a column or expression holds, judged from a sample of its values."""
+
+import re
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import date, datetime
+from decimal import Decimal
+from enum import Enum, auto
+from typing import Any, Literal
+from zoneinfo import ZoneInfo
+
+from sqlalchemy import String, case, cast, func, literal_column
+
+from monitor.base.sql import ONE, ZERO, Sql, constant, quoted
+from monitor.source.db.dialects import Dialect
+from monitor.source.db.dialects.base import NUMBER_PATTERN
+
+Side = Literal["p", "a", "both"]
+ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)? ?(Z|UTC|[+-]\d\d(:?\d\d)?)?)?")
+# Beyond these sizes a square or a quotient overflows, or underflows, which PostgreSQL also refuses.
+VALUE_LIMIT, WEIGHT_LIMIT = 1e100, 1e50
+
+
+class Kind(Enum):
+    UNKNOWN = auto()  # no value yet
+    NUMBER = auto()
+    FLAG = auto()
+    TEXT = auto()
+    NUMBER_TEXT = auto()
+    ISO_TEXT = auto()
+    INSTANT = auto()
+    LOCAL = auto()  # a timestamp without a zone
+    DATE = auto()
+    OTHER = auto()
+
+
+TEXTS = (Kind.TEXT, Kind.NUMBER_TEXT, Kind.ISO_TEXT)
+TIMES = (Kind.ISO_TEXT, Kind.INSTANT, Kind.LOCAL, Kind.DATE)
+NUMBERS = (Kind.NUMBER, Kind.NUMBER_TEXT)
+
+
+@dataclass(frozen=True)
+class Field:
+    code: str  # SQL, valid where its side's table is named `p` or `a`
+    side: Side
+    column: str | None  # the column's name, unless it is an expression
+    zone: ZoneInfo
+    kind: Kind = Kind.UNKNOWN
+    per_second: int = 1  # of an epoch number
+
+    @property
+    def sql(self) -> Sql:
+        return literal_column(self.code)
+
+    def number(self, dialect: Dialect, sql: Sql) -> Sql:
+        """`sql`, which holds this field's values, as a double."""
+        if self.kind is Kind.NUMBER:
+            return dialect.number(sql)
+        if self.kind is Kind.FLAG:
+            return dialect.number(case((sql, ONE), (~sql, ZERO)))
+        return dialect.text_number(sql if self.kind in TEXTS else cast(sql, String))
+
+    def finite(self, dialect: Dialect, sql: Sql, limit: float = VALUE_LIMIT) -> Sql:
+        """The same, but NULL for NaN, infinities and all else that cannot be computed with."""
+        value = self.number(dialect, sql)
+        size = func.abs(value)
+        return case((size.between(constant(1 / limit), constant(limit)), value), (size < ONE, constant(0.0)))
+
+    def present(self, sql: Sql) -> Sql:
+        """Whether there is a value. An empty cell that was imported as text is none."""
+        return func.trim(sql) != quoted("") if self.kind in TEXTS else sql.is_not(None)
+
+
+def classify(field: Field, sample: Sequence[Any], *, is_instant: bool) -> Field:
+    """The field with the kind of most of its sample."""
+    kinds = [(value, _kind_of(value)) for value in sample if value is not None and value != ""]
+    if not kinds:
+        return field
+    kind = Counter(kind for _, kind in kinds).most_common(1)[0][0]
+    if kind in NUMBERS:
+        size = statistics.median(abs(float(value)) for value, own in kinds if own is kind)
+        # 1e11 is the year 5138 in seconds, and 1973 in milliseconds.
+        per_second = next((unit for unit in (1, 10**3, 10**6) if size < 1e11 * unit), 10**9)
+        return replace(field, kind=kind, per_second=per_second)
+    return replace(field, kind=Kind.INSTANT if is_instant else kind)
+
+
+def spells_dates(sample: Sequence[Any]) -> bool:
+    """Whether numbers are dates like 20240131, which as epoch seconds would all fall in 1970."""
+    pattern = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{2}|\d{4}|\d{6})?"
+    values = [str(value) for value in sample if value is not None]
+    # Ten digits can also be epoch seconds from 2030 on, but those do not keep to valid months for long.
+    return bool(values) and all(re.fullmatch(pattern, value) for value in values)
+
+
+def _kind_of(value: Any) -> Kind:
+    if isinstance(value, bool):
+        return Kind.FLAG
+    if isinstance(value, int | float | Decimal):
+        return Kind.NUMBER
+    if isinstance(value, datetime):
+        return Kind.INSTANT if value.tzinfo else Kind.LOCAL
+    if isinstance(value, date):
+        return Kind.DATE
+    if not isinstance(value, str):
+        return Kind.OTHER
+    if ISO_TIME.fullmatch(value):
+        return Kind.ISO_TEXT
+    return Kind.NUMBER_TEXT if re.match(NUMBER_PATTERN, value) else Kind.TEXT

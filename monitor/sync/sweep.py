@@ -1,0 +1,153 @@
+"""Cutting long reads into chunks that keep memory small and the database's fixed costs few."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+
+from monitor.metrics.sums import Chunk
+from monitor.source.changes.tracker import BucketRange
+from monitor.source.db.connection import TimedOut
+from monitor.source.pairing.totals import MAX_ROWS
+from monitor.source.reader import Source, TooManyRows
+
+CONNECTIONS = 2
+_BUNDLE_ROWS = 2000
+_TURN_SECONDS = 0.1
+
+
+@dataclass
+class ReadCost:
+    """What reading costs in this source, learnt as it goes."""
+
+    seconds_per_bucket: float = 0  # in long reads
+    overhead: float | None = None  # the quickest read that found rows; high where no index helps
+
+    def target(self, seconds: float, overheads: int) -> float:
+        """Where each read scans the whole table, short reads would cost as much as long ones."""
+        return max(seconds, overheads * (self.overhead or 0))
+
+    def buckets_in(self, seconds: float) -> int | None:
+        return max(1, int(seconds / self.seconds_per_bucket)) if self.seconds_per_bucket else None
+
+    def next_span(self, span: int, chunk: Chunk, seconds: float, target: float) -> int:
+        """How many buckets to read next, so that it takes about `target` seconds."""
+        if chunk.cells:
+            self.overhead = min(self.overhead or seconds, seconds)
+        return max(1, int(span * min(8, target / max(seconds, 1e-6), MAX_ROWS / 3 / max(chunk.rows, 1))))
+
+
+def sweep(
+    source: Source, wanted: BucketRange, cost: ReadCost, progress: Callable[[float], None] = lambda share: None
+) -> Iterator[Chunk]:
+    """Chunks that cover the range without a gap, newest first."""
+    grid = source.settings.grid
+    models = wanted.models if source.can_select(wanted.models) else None
+    start, covered = max(wanted.start, grid.first), min(wanted.stop, grid.last)
+    oldest, newest = source.edge(start, covered, newest=False), source.edge(start, covered, newest=True)
+    if oldest is None or newest is None:
+        yield Chunk(start, covered, models, {}, {})
+        return
+    reading: deque[tuple[int, int, Future[tuple[Chunk | None, float]]]] = deque()
+    unread, span, busy, held = newest + 1, cost.buckets_in(cost.target(0.2, 4)) or 1, 0.0, 0
+    with ThreadPoolExecutor(CONNECTIONS, "read") as pool:
+        while reading or unread > oldest:
+            # Once the span has found its size, one more waits in line, so that no connection idles while we store.
+            while len(reading) < CONNECTIONS + (held > 48) and unread > oldest:
+                # The end is shared out, so that no connection idles through the last long read.
+                share = max((unread - oldest + 1) // 2, span // 4, cost.buckets_in(cost.target(0.05, 4)) or 1)
+                low = max(oldest, unread - min(span, share))
+                reading.append((low, unread, pool.submit(try_read, source, low, unread, models)))
+                unread = low
+            low, high, future = reading.popleft()
+            chunk, seconds = future.result()
+            if chunk is None:  # a dense range after a sparse one: start over from here
+                unread, span = high, max(1, (high - low) // 8)
+                reading.clear()
+                continue
+            target = min(cost.target(1, 8), source.database.timeout / 4)
+            span = cost.next_span(high - low, chunk, seconds, target)
+            if not chunk.cells and unread > oldest:
+                before = source.edge(oldest, unread, newest=True)
+                if before is not None and before + 1 < unread - span:
+                    unread, span = before + 1, 1
+            busy, held = busy + seconds, held + len({bucket for _, bucket in chunk.cells})
+            yield replace(chunk, start=start if low == oldest else low, stop=covered)
+            covered = low
+            progress((newest + 1 - low) / (newest + 1 - oldest))
+    if held > 48 and models is None:
+        cost.seconds_per_bucket = busy / held
+
+
+def try_read(source: Source, start: int, stop: int, models: frozenset[str] | None) -> tuple[Chunk | None, float]:
+    """The chunk and the seconds it took. None if these are too many buckets for one read."""
+    began = time.perf_counter()
+    try:
+        chunk = source.read(start, stop, models)
+    except (TooManyRows, TimedOut):
+        if stop - start == 1:
+            raise
+        chunk = None
+    return chunk, time.perf_counter() - began
+
+
+def gather(source: Source, ranges: Sequence[BucketRange], cost: ReadCost) -> Iterator[Chunk]:
+    """Chunks that cover all the ranges: one by one, or in a single sweep once that proves cheaper."""
+    left = deque(sorted(ranges, key=lambda wanted: -wanted.stop))
+    width = 1 if len(left) == 1 else CONNECTIONS
+    fastest = None
+    with ThreadPoolExecutor(CONNECTIONS, "read") as pool:
+        while left:
+            hull = BucketRange(min(wanted.start for wanted in left), left[0].stop)
+            if fastest and fastest * len(left) > (hull.stop - hull.start) * cost.seconds_per_bucket + 4 * fastest:
+                yield from sweep(source, hull, cost)
+                return
+            batch = [left.popleft() for _ in range(min(width, len(left)))]
+            short = [wanted for wanted in batch if _is_short(wanted, cost)]
+            size = max(1, min(int(_TURN_SECONDS / (fastest or 1)), len(short) // 4))
+            turns = [short[at : at + size] for at in range(0, len(short), size)]
+            run = pool.map if len(turns) > 1 else map  # a lone read needs no thread
+            answers = chain.from_iterable(run(partial(_read_in_turn, source), turns))
+            for wanted in batch:
+                chunk, seconds = next(answers) if wanted in short else (None, 0)
+                if chunk is None:
+                    yield from sweep(source, wanted, cost)
+                else:
+                    fastest = min(fastest or seconds, seconds)
+                    yield chunk
+            width = min(width * 8, 128)
+
+
+def _read_in_turn(source: Source, ranges: Sequence[BucketRange]) -> list[tuple[Chunk | None, float]]:
+    """In one transaction, where each read is of a few models and so costs little more than opening one."""
+
+    def read_all(_: object = None) -> list[tuple[Chunk | None, float]]:
+        return [try_read(source, *wanted) for wanted in ranges]
+
+    if len(ranges) > 1 and all(source.can_select(wanted.models) for wanted in ranges):
+        with suppress(TimedOut):
+            return source.database.run(read_all)
+    return read_all()
+
+
+def bundle(chunks: Iterable[Chunk]) -> Iterator[list[Chunk]]:
+    """Small chunks together, since storing one costs about as much as storing a hundred."""
+    waiting: list[Chunk] = []
+    rows = 0
+    for chunk in chunks:
+        waiting.append(chunk)
+        rows += chunk.rows
+        if rows > _BUNDLE_ROWS:
+            yield waiting
+            waiting, rows = [], 0
+    if waiting:
+        yield waiting
+
+
+def _is_short(wanted: BucketRange, cost: ReadCost) -> bool:
+    buckets = wanted.stop - wanted.start
+    return buckets <= 4 or (buckets <= 2000 and 0 < buckets * cost.seconds_per_bucket < 1)
