@@ -39,6 +39,7 @@ class Alert:
     clear_at: float | None = None  # since when the condition has been false, under `keep_firing_for`
     resolved_at: float | None = None
     frozen: list[float] | None = None  # the baseline and its noise, as they were when the alert began
+    is_accepted: bool = False  # it closed without a recovery. For its notification; the log has it in the summary
 
     @property
     def key(self) -> AlertKey:
@@ -65,13 +66,20 @@ def breach(
     return alert if alert.clear_at is None else replace(alert, clear_at=None)
 
 
-def clear(alert: Alert, now: float, how: str, *, keep_firing_for: float = 0) -> Alert:
-    """The alert after its condition was found false."""
+def clear(alert: Alert, now: float, how: str, *, keep_firing_for: float = 0, accepted: bool = False) -> Alert:
+    """The alert after its condition was found false or, with `accepted`, taken as the new normal."""
     if alert.state == "pending":
         return replace(alert, state="dropped")
     clear_at = now if alert.clear_at is None else alert.clear_at
     if now - clear_at >= keep_firing_for:
-        return replace(alert, state="resolved", resolved_at=now, clear_at=None, summary=f"{alert.summary} {how}")
+        return replace(
+            alert,
+            state="resolved",
+            resolved_at=now,
+            clear_at=None,
+            summary=f"{alert.summary} {how}",
+            is_accepted=accepted,
+        )
     return alert if alert.clear_at is not None else replace(alert, clear_at=clear_at)
 
 

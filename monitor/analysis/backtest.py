@@ -65,7 +65,7 @@ def replay(settings: SourceSettings, model: str, history: WholeHistory, now: flo
 def summarize(settings: SourceSettings, alerts: Sequence[Alert]) -> list[dict[str, Any]]:
     """Per rule: how many alerts, and how long those that ended had lasted."""
     rows = []
-    for name in [rule.name for rule in settings.alerts] + ["drift"] * settings.drift:
+    for name in [rule.name for rule in settings.alerts] + ["drift"] * bool(settings.drift):
         own = [alert for alert in alerts if alert.name == name]
         lasted = [a.resolved_at - a.fired_at for a in own if a.resolved_at is not None and a.fired_at is not None]
         counts = {

@@ -64,7 +64,7 @@ def chosen_models(
     sources: Sequence["SourceStore"], patterns: Sequence[str] | None
 ) -> list[tuple["SourceStore", list[str]]]:
     """The sources that have a model which matches, each with those models."""
-    from monitor.config.rules import matches
+    from monitor.config.alerts import matches
 
     known = [model for stored in sources for model in stored.model_ids]
     for pattern in patterns or ():

@@ -1,21 +1,16 @@
 """Alert rules as configured."""
 
-import re
-from collections.abc import Iterable
-from fnmatch import fnmatchcase
 from typing import Annotated, Any, Self
 
 from pydantic import Discriminator, Field, Tag, model_validator
 
 from monitor.base.errors import did_you_mean
-from monitor.base.times import Duration, parse_instant
-from monitor.config.values import Misplaced, Number, OneOrMore, Section, Span, TimeText
+from monitor.base.times import Duration
+from monitor.config.alerts import BUILT_IN, AlertOptions, Period, matches
+from monitor.config.values import Misplaced, Number, OneOrMore, Span
 from monitor.metrics import KEYS, Catalog
 from monitor.metrics.definition import Metric
 
-BUILT_IN = ("drift", "stale", "source_down")
-ALERT_LABELS = ("source", "model", "alert", "severity", "metric", "window", "segment", "value")
-_RESERVED_LABELS = (*ALERT_LABELS, "job", "instance", "alertname", "le", "quantile")
 _NEEDS = {
     "mase": "forecast.season",
     "owa": "forecast.benchmark",
@@ -25,22 +20,6 @@ _NEEDS = {
 }
 
 
-def matches(model: str, patterns: Iterable[str]) -> bool:
-    """A name with brackets is no glob for itself, so it also matches as it stands."""
-    return any(model == pattern or fnmatchcase(model, pattern) for pattern in patterns)
-
-
-class Period(Section):
-    start: TimeText = Field(alias="from")
-    stop: TimeText = Field(alias="to")
-
-    @model_validator(mode="after")
-    def _in_order(self) -> Self:
-        if parse_instant(self.start) >= parse_instant(self.stop):
-            raise ValueError("`from` must lie before `to`")
-        return self
-
-
 def _baseline_form(value: Any) -> str:
     return "<period>" if isinstance(value, dict | Period) else "<span>"
 
@@ -48,7 +27,7 @@ def _baseline_form(value: Any) -> str:
 Baseline = Annotated[Annotated[Period, Tag("<period>")] | Annotated[Span, Tag("<span>")], Discriminator(_baseline_form)]
 
 
-class Rule(Section):
+class Rule(AlertOptions):
     name: str = Field(min_length=1, max_length=200)
     metric: str
     interval: str | None = None
@@ -62,8 +41,6 @@ class Rule(Section):
     min_pairs: int = Field(1, ge=0)
     pending_for: Span = Field(Duration.parse("0s"), alias="for")
     keep_firing_for: Span = Duration.parse("0s")
-    severity: str = "warning"
-    labels: dict[str, str] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -77,9 +54,6 @@ class Rule(Section):
             raise Misplaced("baseline", "only a rule with `rises` has a baseline")
         if self.rises and (self.rises.value < 0 or (self.rises.value > 1 and not self.rises.in_percent)):
             raise Misplaced("rises", "must be a share above the baseline, as in 25% or 0.25")
-        for label in self.labels:
-            if label in _RESERVED_LABELS or not re.fullmatch(r"(?!__)[a-zA-Z_][a-zA-Z0-9_]*", label):
-                raise Misplaced(f"labels.{label}", "this name is reserved, or not a valid Prometheus label")
         return self
 
     def covers(self, model: str) -> bool:

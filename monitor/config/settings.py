@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Literal, Self
+from typing import Self
 from zoneinfo import ZoneInfo
 
 from pydantic import Field, PrivateAttr, SecretStr, model_validator
@@ -11,64 +11,13 @@ from pydantic import Field, PrivateAttr, SecretStr, model_validator
 from monitor.base.errors import did_you_mean
 from monitor.base.grid import Grid
 from monitor.base.times import DAY, Duration, parse_instant
+from monitor.config.alerts import BUILT_IN, AlertOptions, Mute, Switch, matches
 from monitor.config.rules import Rule
-from monitor.config.values import Address, Column, FilePath, Misplaced, OneOrMore, Section, Span, TimeText, Url, Zone
+from monitor.config.tables import Actuals, Forecast, Predictions
+from monitor.config.values import Address, Column, Misplaced, OneOrMore, Section, Span, Url, Zone
 from monitor.metrics import Catalog
 
 _DEFAULT_WINDOWS = tuple(Duration.parse(text) for text in ("24h", "7d", "30d"))
-
-
-class Table(Section):
-    table: str | None = None
-    query: str | None = None
-    file: FilePath | None = None
-    key: OneOrMore[Column] = ()
-    time: Column | None = None
-    value: Column
-    arrived: Column | None = None
-    timezone: Zone | None = None
-    date_format: str | None = None
-    decimal: Literal[".", ","] | None = None
-
-    @property
-    def origins(self) -> list[str]:
-        return [key for key in ("table", "query", "file") if getattr(self, key)]
-
-    @model_validator(mode="after")
-    def _one_origin(self) -> Self:
-        if len(self.origins) > 1:
-            raise ValueError(f"has both {' and '.join(self.origins)}. Keep one")
-        return self
-
-
-class Predictions(Table):
-    key: OneOrMore[Column]
-    model: OneOrMore[Column] = ()
-    version: Column | None = None
-    issued: Column | None = None
-    weight: Column | None = None
-    quantiles: dict[float, Column] = Field(default_factory=dict, max_length=99)
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if not self.origins:
-            raise ValueError("needs one of table, query and file")
-        if not self.key:
-            raise Misplaced("key", "needs at least one column")
-        for level in self.quantiles:
-            if not 0 < level < 1:
-                raise Misplaced("quantiles", f"the level {level:g} is outside (0, 1). Write the 90th percentile as 0.9")
-        return self
-
-
-class Actuals(Table):
-    missing: float | None = Field(None, allow_inf_nan=False, gt=-1e100, lt=1e100)
-
-
-class Forecast(Section):
-    season: Span
-    scale_until: TimeText | None = None
-    benchmark: str | None = None
 
 
 class SourceSettings(Section):
@@ -89,7 +38,12 @@ class SourceSettings(Section):
     retire_after: Span | None = None
     max_values: int = Field(20, ge=1, le=1000)
     forecast: Forecast | None = None
-    drift: bool = True
+    drift: Switch = AlertOptions()
+    inputs: Switch = AlertOptions()
+    overdue: Switch = AlertOptions()
+    stale: Switch = AlertOptions()
+    source_down: Switch = AlertOptions()
+    mute: tuple[Mute, ...] = Field((), max_length=1000)
     stale_after: Span | None = None
     alerts: tuple[Rule, ...] = Field((), max_length=1000)
     _place: str = PrivateAttr("source")
@@ -159,6 +113,20 @@ class SourceSettings(Section):
     def scale_until(self) -> float | None:
         until = self.forecast and self.forecast.scale_until
         return parse_instant(until, self.timezone) if until else None
+
+    def built_in(self, name: str) -> AlertOptions | None:
+        """None if that alert is turned off."""
+        options: AlertOptions | None = getattr(self, name)
+        return options
+
+    def labels_of(self, alert: str) -> dict[str, str]:
+        options = self.built_in(alert) if alert in BUILT_IN else next((r for r in self.alerts if r.name == alert), None)
+        return options.labels if options else {}
+
+    def muted(self, alert: str, model: str) -> list[tuple[float, float]]:
+        """The spans [start, stop) in which this alert of this model is muted, as instants."""
+        own = (mute for mute in self.mute if matches(alert, mute.alerts) and matches(model, mute.models))
+        return [mute.instants(self.timezone) for mute in own]
 
     def window_of(self, rule: Rule) -> str:
         names = list(self.window_sizes)
@@ -234,6 +202,15 @@ class SourceSettings(Section):
     @model_validator(mode="after")
     def _check_rules(self) -> Self:
         _refuse_repeats("alerts", "rule", (rule.name for rule in self.alerts))
+        names = [*BUILT_IN, *(rule.name for rule in self.alerts)]
+        for position, mute in enumerate(self.mute):
+            for pattern in mute.alerts:
+                if not any(matches(name, [pattern]) for name in names):
+                    raise Misplaced(
+                        f"mute[{position}].alerts", f'no alert is named "{pattern}". {did_you_mean(pattern, names)}'
+                    )
+        if not self.source_down:
+            raise Misplaced("source_down", "cannot be turned off, as silence would then mean nothing. Use `mute`")
         for position, rule in enumerate(self.alerts):
             try:
                 rule.find_metric(self.catalog)

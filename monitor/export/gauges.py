@@ -55,7 +55,6 @@ class SourceGauges:
 
     def __init__(self, settings: SourceSettings) -> None:
         self.settings, self.catalog = settings, settings.catalog
-        self._rule_labels = {rule.name: rule.labels for rule in settings.alerts}
         self._heads: dict[str, tuple[str, list[str]]] = {}
         self._alert_heads: dict[str, dict[Subject, str]] = {}
         self._drawn: dict[str, Windows] = {}  # the windows that each model's lines show
@@ -149,7 +148,7 @@ class SourceGauges:
     def _alert_head(self, subject: Subject) -> str:
         labels = subject._asdict()
         labels = {"source": self.settings.name, "model": labels.pop("model"), "alert": labels.pop("name"), **labels}
-        return label_text(**labels, **self._rule_labels.get(subject.name, {}))
+        return label_text(**labels, **self.settings.labels_of(subject.name))
 
 
 def _lines(name: str, heads: Iterable[str], values: Iterable[float], extra: str = "") -> list[str]:

@@ -10,11 +10,12 @@ from monitor.store import tables
 from monitor.store.source_store import SourceStore
 
 _A = tables.alerts.c
+_STORED = [name for name in Alert.__dataclass_fields__ if name in _A]
 _FORGET = tables.alerts.delete().where(_A.source_id == bindparam("source"), _A.episode == bindparam("key"))
 
 
 def read(stored: SourceStore, *, only_open: bool, model: str | None = None) -> list[Alert]:
-    query = select(*(_A[name] for name in Alert.__dataclass_fields__)).where(_A.source_id == stored.source_id)
+    query = select(*(_A[name] for name in _STORED)).where(_A.source_id == stored.source_id)
     if only_open:
         query = query.where(_A.state.in_(("pending", "firing")))
     if model is not None:

@@ -7,7 +7,7 @@ from sqlalchemy import select
 
 from monitor.base.errors import UsageError
 from monitor.base.sql import constant
-from monitor.config.settings import Forecast
+from monitor.config.tables import Forecast
 from monitor.source.pairing import actuals
 from monitor.source.queries.selection import key_value, time_value
 from monitor.source.reader import Source
