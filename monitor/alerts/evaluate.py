@@ -7,6 +7,7 @@ from monitor.alerts.evaluation import AlertState, DriftCache, Evaluation, Histor
 from monitor.alerts.rules import baseline_buckets, check_rule
 from monitor.alerts.stale import check_stale
 from monitor.config import SourceSettings
+from monitor.config.alerts import BUILT_IN
 from monitor.windows import Windows
 
 
@@ -29,15 +30,17 @@ def evaluate(
     now, rules = float(moments.times[-1]), [rule for rule in settings.alerts if rule.covers(model)]
     if run.open:
         wanted = {(rule.name, rule.metric, settings.window_of(rule), rule.by or "") for rule in rules}
-        wanted |= {("stale", "", "", ""), *([("drift", "mae", "", "")] if settings.drift else [])}
         for alert in list(run.open.values()):
-            if (alert.name, alert.metric, alert.window, alert.segment) not in wanted:
+            if alert.name in BUILT_IN:
+                if not settings.built_in(alert.name):
+                    run.record(clear(alert, now, "Closed: it was turned off."))
+            elif (alert.name, alert.metric, alert.window, alert.segment) not in wanted:
                 run.record(clear(alert, now, "Closed: its rule was changed or removed."))
     for rule in rules:
         check_rule(run, rule, history, moments)
     if settings.drift:
         check_drift(run, history.series, moments, drift_cache or DriftCache())
-    if live:
+    if live and settings.stale:
         check_stale(run, history.series, live, now)
     return run
 

@@ -5,10 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypedDict
 
-from monitor.alerts.alert import Alert, AlertKey, Subject
+from monitor.alerts.alert import Alert, AlertKey, Subject, clear
 from monitor.alerts.drift import DriftMemory, Verdict
+from monitor.alerts.mute import MutedBuckets
 from monitor.config import SourceSettings
 from monitor.metrics.sums import Floats, Ints, Series
+
+MUTED = "Closed: it is muted."
 
 
 class History(Protocol):
@@ -74,6 +77,27 @@ class Evaluation:
     @property
     def state(self) -> AlertState:
         return AlertState(self.open, self.detectors)
+
+    def subject(self, name: str, **labels: str) -> Subject:
+        """Of a built-in alert that is on, with its configured severity."""
+        options = self.settings.built_in(name)
+        assert options
+        return Subject(self.model, name, options.severity, **labels)
+
+    def muted_buckets(self, name: str) -> MutedBuckets:
+        """For the alerts that are muted in the buckets' time: rules, `drift` and `inputs`."""
+        return MutedBuckets.of(self.settings.grid, self.settings.muted(name, self.model))
+
+    def is_muted(self, name: str, now: float) -> bool:
+        """For the alerts that are muted in the clock's time. Also has them evaluated when that changes."""
+        spans = self.settings.muted(name, self.model)
+        self.due = min([self.due, *(edge for span in spans for edge in span if edge > now)])
+        return any(start <= now < stop for start, stop in spans)
+
+    def close(self, name: str, now: float, why: str = MUTED) -> None:
+        """Close every open alert of this name."""
+        for alert in [alert for alert in self.open.values() if alert.name == name]:
+            self.record(clear(alert, now, why))
 
     def record(self, alert: Alert) -> Alert | None:
         """Take the alert's next state. Returns it as long as it is open."""

@@ -2,15 +2,17 @@
 
 import math
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
 from monitor.alerts.alert import Alert, Subject, breach, clear, figure, pairs_text
-from monitor.alerts.evaluation import Evaluation, History, Moments
-from monitor.base.times import DAY, parse_instant
+from monitor.alerts.evaluation import MUTED, Evaluation, History, Moments
+from monitor.alerts.mute import MutedBuckets
+from monitor.base.times import DAY
 from monitor.config import Period, Rule, SourceSettings
 from monitor.metrics.definition import Metric
-from monitor.metrics.sums import Floats, Sums
+from monitor.metrics.sums import Floats, Ints, Sums
 
 NOISE_MARGIN = 2.3  # standard errors by which a rise must pass its share
 _COUNTS = ("n", "matched")  # rules on these are there to tell of too few pairs, so they count predictions
@@ -32,6 +34,7 @@ class _Reading:
     value: list[float]  # NaN where it is undefined, or rests on too few pairs
     pairs: list[float]
     is_present: list[bool]
+    is_muted: list[bool]
     noise: list[float]  # one pair's relative variance
     effective: list[float]
     baselines: list[list[float]]  # the level, its relative variance, and one pair's relative variance
@@ -41,16 +44,20 @@ def check_rule(run: Evaluation, rule: Rule, history: History, moments: Moments) 
     settings = run.settings
     metric, window = rule.find_metric(settings.catalog), settings.window_of(rule)
     size, count = settings.window_sizes[window], len(moments.ends)
-    starts, stops = moments.ends - size, moments.ends
+    muted = run.muted_buckets(rule.name)
+    starts, stops = muted.back(moments.ends, size), moments.ends
     if isinstance(rule.baseline, Period):
-        first, last = (parse_instant(text, settings.timezone) for text in (rule.baseline.start, rule.baseline.stop))
+        first, last = rule.baseline.instants(settings.timezone)
         span = settings.grid.bucket(first), settings.grid.bucket(last - 1e-3) + 1
         starts, stops = np.append(starts, span[0]), np.append(stops, span[1])
     elif rule.rises:
-        starts, stops = np.append(starts, starts - baseline_buckets(settings, rule)), np.append(stops, starts)
+        starts, stops = (
+            np.append(starts, muted.back(starts, baseline_buckets(settings, rule))),
+            np.append(stops, starts),
+        )
     if rule.by:  # a value that has left even the longest window is retired
-        starts, stops = np.append(starts, moments.ends - settings.longest), np.append(stops, moments.ends)
-    values, sums = history.over(rule.by, starts, stops)
+        starts, stops = np.append(starts, muted.back(moments.ends, settings.longest)), np.append(stops, moments.ends)
+    values, sums = _sums_over(run, history, muted, rule.by, starts, stops)
     if gone := [a.value for a in run.open.values() if a.name == rule.name and a.value not in values]:
         values, sums = values + gone, np.pad(sums, ((0, 0), (0, len(gone)), (0, 0)))
     is_present = np.ones((count, len(values)), dtype=bool)
@@ -66,15 +73,29 @@ def check_rule(run: Evaluation, rule: Rule, history: History, moments: Moments) 
         noise, effective = _noise(metric, current)
         # A young model's history is shorter than its baseline's span.
         born = starts[count:] if isinstance(rule.baseline, Period) else history.series.buckets[0]
-        lengths = stops[count:] - np.maximum(starts[count:], born)
+        lengths = muted.count(np.maximum(starts[count:], born), stops[count:])
         baselines += _baselines(metric, settings.catalog.sums(sums[count:]), size / np.fmax(lengths, 1), rule.min_pairs)
         # Less than a window's worth is too shaky to be frozen as the standard.
-        baselines[np.broadcast_to(lengths < np.minimum(size, stops[count:] - starts[count:]), count)] = np.nan
+        baselines[np.broadcast_to(lengths < np.minimum(size, muted.count(starts, stops)[count:]), count)] = np.nan
+    is_muted = np.broadcast_to(muted.covers(moments.ends - 1)[:, None], level.shape)
 
     for i, value in enumerate(values):
         subject = Subject(run.model, rule.name, rule.severity, metric.key, window, rule.by or "", value)
-        columns = (column[:, i].tolist() for column in (level, pairs, is_present, noise, effective, baselines))
+        columns = (
+            column[:, i].tolist() for column in (level, pairs, is_present, is_muted, noise, effective, baselines)
+        )
         _follow(run, rule, metric, subject, moments.times.tolist(), _Reading(*columns))
+
+
+def _sums_over(
+    run: Evaluation, history: History, muted: MutedBuckets, by: str | None, starts: Ints, stops: Ints
+) -> tuple[list[str], Floats]:
+    """As `History.over`, without the muted buckets."""
+    if not muted:
+        return history.over(by, starts, stops)
+    gaps = muted.gaps(int(starts.min()), int(stops.max())) or [(0, 0)]
+    values, sums = history.over(by, *(np.concatenate([edge.clip(*gap) for gap in gaps]) for edge in (starts, stops)))
+    return values, reduce(run.settings.catalog.layout.merge, np.split(sums, len(gaps)))
 
 
 def _noise(metric: Metric, sums: Sums) -> tuple[Floats, Floats]:
@@ -97,6 +118,9 @@ def _follow(run: Evaluation, rule: Rule, metric: Metric, subject: Subject, times
     for i, now in enumerate(times):
         if alert and not at.is_present[i]:
             alert = run.record(clear(alert, now, f"Closed: this {rule.by} is retired."))
+        if at.is_muted[i]:
+            alert = alert and run.record(clear(alert, now, MUTED))
+            continue
         value, baseline = at.value[i], alert.frozen if alert and alert.frozen else at.baselines[i]
         if limit:
             threshold = limit.value

@@ -2,9 +2,7 @@
 
 import math
 
-import numpy as np
-
-from monitor.alerts.alert import Subject, breach, clear
+from monitor.alerts.alert import breach, clear
 from monitor.alerts.evaluation import Evaluation, StaleClocks
 from monitor.base.times import DAY, iso, roughly
 from monitor.metrics.sums import Series
@@ -13,18 +11,23 @@ from monitor.windows import Windows
 
 def check_stale(run: Evaluation, series: Series, windows: Windows, now: float) -> None:
     """Silence is timed by our own clock, as actuals may always lag and forecasts lie ahead."""
-    settings, subject = run.settings, Subject(run.model, "stale")
+    settings, subject = run.settings, run.subject("stale")
     run.watched[subject] = math.nan
     alert, clocks = run.open.get(subject.key), run.detectors.get("stale")
+    if run.is_muted("stale", now):
+        run.close("stale", now)
+        if clocks:  # the clocks start again when the mute ends, so that its silence is not learnt as a habit
+            run.detectors["stale"] = {key: clocks[key] for key in clocks if key.endswith("_wait")}
+        return
     # Each check writes to the store, so check only every hundredth of the limit.
     pause = (settings.stale_after.seconds if settings.stale_after else 2 * DAY) / 100
-    if clocks and not alert and 0 <= now - clocks["checked_at"] < pause:
+    if clocks and not alert and 0 <= now - clocks.get("checked_at", -math.inf) < pause:
         run.due = min(run.due, clocks["checked_at"] + pause)
         return
     newest_end = min(now, settings.grid.start(windows.predictions_end) + settings.settle.seconds)
-    clocks = _advance_clocks(
-        clocks or {"predicted_at": newest_end, "moved_at": now}, series, windows, settings.shortest, now
-    )
+    unmuted_at = max([newest_end, *(stop for _, stop in settings.muted("stale", run.model) if stop <= now)])
+    clocks = {"predicted_at": unmuted_at, "moved_at": now} | (clocks or {})
+    clocks = _advance_clocks(clocks, series, windows, settings.shortest, now)
     run.detectors["stale"] = clocks
 
     predicted_at, bucket = clocks["predicted_at"], settings.bucket.seconds
@@ -33,7 +36,8 @@ def check_stale(run: Evaluation, series: Series, windows: Windows, now: float) -
         still_limit = max(quiet_limit, 2 * bucket)  # the end moves once a bucket at best
     else:
         buckets = series.between(settings.grid.first, windows.predictions_end)
-        gaps = (np.diff(held).max(initial=1) * bucket for held in (buckets.buckets, buckets.buckets[buckets["n"] > 0]))
+        muted, with_pairs = run.muted_buckets("stale"), buckets.buckets[buckets["n"] > 0]
+        gaps = (muted.count(held[:-1], held[1:]).max(initial=1) * bucket for held in (buckets.buckets, with_pairs))
         waits = clocks.get("predictions_wait", 0), clocks.get("end_wait", 0)
         quiet_limit, still_limit = (max(2 * DAY, 3 * gap, 3 * wait) for gap, wait in zip(gaps, waits, strict=True))
         if "predictions_wait" not in clocks:  # until a second batch shows its pace, forecasts count while they last

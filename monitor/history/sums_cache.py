@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from monitor.alerts.evaluate import buckets_needed
-from monitor.history.breakdowns import BreakdownCache, values_of
+from monitor.history.breakdowns import BreakdownCache, merge_parts, values_of
 from monitor.metrics.sums import Floats, Ints, Series
 from monitor.store import bucket_sums
 from monitor.store.bucket_sums import Restatement
@@ -28,6 +28,7 @@ class ModelSums:
         self._older: dict[tuple[int, int], Floats] = {}
         self._earlier: dict[int, Floats] = {}
         self.breakdowns = BreakdownCache(stored, model)
+        self._nothing = merge_parts(stored.layout, [])
 
     @property
     def series(self) -> Series:
@@ -57,7 +58,7 @@ class ModelSums:
             if self._has_all or starts.min() >= self.series.buckets[0]:
                 return [""], self.series.over(starts, stops)[:, None]
             return [""], np.array([self._stored_total(*span) for span in spans])[:, None]
-        pieces = [self.breakdowns.over(*span) for span in spans]
+        pieces = [self.breakdowns.over(*span) if span[0] < span[1] else self._nothing for span in spans]
         rows = [values_of(parts, self._stored.labels, breakdown) for parts in pieces]
         values = {value: i for i, value in enumerate(dict.fromkeys(value for own in rows for value in own))}
         sums = np.zeros((len(spans), len(values), len(self.series.layout.names)))

@@ -16,8 +16,11 @@ def history_of(settings, errors, each=1):
     return WholeHistory(series_of(settings, np.arange(len(errors)) // each, errors * 0, errors), {})
 
 
-def states(errors, each=1, **rule):
-    settings = source_settings(windows=["1h"], drift=False, alerts=[{"name": "r", "metric": "mae", **rule}])
+def states(errors, each=1, mute=(), window="1h", **rule):
+    mute = [{"from": f"1970-01-01T{start:02}:00", "to": f"1970-01-01T{stop:02}:00"} for start, stop in mute]
+    settings = source_settings(
+        windows=[window], drift=False, mute=mute, alerts=[{"name": "r", "metric": "mae", **rule}]
+    )
     history, state, seen = history_of(settings, errors, each), AlertState(), []
     for end in range(1, len(errors) + 1):
         state = evaluate(settings, "m", history, Moments(np.array([end * 3600.0]), np.array([end])), state).state
@@ -41,6 +44,22 @@ def states(errors, each=1, **rule):
 )
 def test_life_cycle(errors, rule, expected):
     assert states(errors, **rule) == expected
+
+
+def test_muted_buckets_raise_no_alert_even_while_a_window_still_holds_them():
+    errors = [1, 1, 1, 50, 50, 1, 1, 1, 50]
+    assert states(errors, above=10, window="3h") == "---ffff-f"
+    assert states(errors, above=10, window="3h", mute=[(3, 4), (4, 5)]) == "--------f"
+
+
+def test_a_mute_closes_an_alert_and_leaves_no_hole_in_a_count():
+    assert states([11, 11, 11, 11], above=10, mute=[(1, 3)]) == "f--f"
+    assert states([1] * 9, metric="n", below=3, window="3h", mute=[(3, 5), (6, 7)]) == "ff-------"
+
+
+def test_a_baseline_learns_nothing_from_muted_buckets():
+    errors = [4, 4, 4, 40, 40, 8]
+    assert states(errors, each=5, rises="25%", baseline="3h", mute=[(3, 5)]) == "-----f"
 
 
 def test_a_baseline_is_frozen_so_that_it_cannot_absorb_the_incident():
