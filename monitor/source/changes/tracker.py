@@ -30,6 +30,7 @@ class BucketRange(NamedTuple):
 @dataclass(frozen=True)
 class Changes:
     ranges: list[BucketRange]
+    predicted: list[BucketRange]  # those that new rows of the predictions' table touch
     cursors: dict[str, Any]  # to be saved once the ranges are stored
     is_complete: bool  # else some table has no stamps, and only reading it again shows its changes
     sides_with_rows: set[Side]
@@ -56,7 +57,7 @@ class ChangeTracker:
 
     def _changes(self, saved: dict[str, Any], now: float) -> Changes:
         cursors: dict[str, Any] = {}
-        touched: Touched = set()
+        touched: dict[Side, Touched] = {"p": set(), "a": set()}
         sides: set[Side] = set()
         for name, stamps in self._stamps.items():
             cursor, news = stamps.advance(Cursor.from_json(saved[name]) if name in saved else Cursor(), now)
@@ -64,8 +65,9 @@ class ChangeTracker:
             if cursor.top is not None:
                 sides.add(stamps.field.side)
             if news:
-                touched |= self._touched(stamps.field.side, self._buckets_with(news, stamps))
-        return Changes(self._stretches(touched), cursors, self._is_complete, sides)
+                touched[stamps.field.side] |= self._touched(stamps.field.side, self._buckets_with(news, stamps))
+        ranges = self._stretches(touched["p"] | touched["a"])
+        return Changes(ranges, ranges_of(touched["p"]), cursors, self._is_complete, sides)
 
     def reach_of(self, new_rows: Mapping[Side, Sql]) -> list[BucketRange]:
         """What the rows that pass these filters bear on."""
