@@ -49,6 +49,7 @@ class SourceHealth:
     last_success: float | None = None
     failures: int = 0  # in a row
     error: str = ""
+    seconds: float = 0  # that the last successful one took
 
 
 class SourceStore:
@@ -93,7 +94,7 @@ class SourceStore:
             if row is None or (row.id, row.revision) == (self.source_id, self.revision):
                 return []
             known, self.source_id, self.revision, state = self.revision, row.id, row.revision, dict(row.state)
-            self.health = SourceHealth(**{name: state.pop(name) for name in vars(self.health)})
+            self.health = SourceHealth(**{name: state.pop(name) for name in vars(self.health) if name in state})
             self.progress = ReadProgress(**state)
             if self.progress.mapping == signature_in_format_0001(self.settings):
                 self.progress.mapping = mapping_signature(self.settings)
