@@ -1,3 +1,16 @@
 """Rolling error metrics and alerts for deployed regression and forecast models."""
 
-__version__ = "0.1.0"
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from monitor.notebook import Client
+
+__version__ = "0.2.0"
+
+
+def connect(config: str | Path = "monitor.yaml") -> "Client":
+    """The answers of the commands, for a notebook or a script. It only reads, so it works beside the daemon."""
+    from monitor.notebook import Client  # with pandas, which the commands can do without
+
+    return Client(config)

@@ -12,3 +12,8 @@ def check_source(alert: Alert | None, failures: int, error: str, now: float) -> 
             alert, SOURCE_DOWN, now, f"The source has failed {failures} cycles in a row: {error.rstrip('.')}."
         )
     return clear(alert, now, "Resolved: it can be read again.") if alert and not failures else alert
+
+
+def oldest_trusted(now: float, interval: float, cycle_seconds: float) -> float:
+    """The figures of a cycle that began before this no longer tell how things are: later cycles should have ended."""
+    return now - 3 * (interval + cycle_seconds) - 10

@@ -1,6 +1,5 @@
 """Commands that answer a question by asking the source."""
 
-import time
 from contextlib import closing
 from typing import Annotated
 
@@ -14,10 +13,10 @@ from monitor.cli.options import (
     Output,
     SourceName,
     Window,
+    asking,
     chosen_sources,
     load_settings,
-    open_stored,
-    stop_bucket,
+    refuse,
 )
 from monitor.cli.output import Format, emit
 
@@ -28,23 +27,20 @@ def compare(
     window: Window = None,
     at: At = None,
     metric: Annotated[str, typer.Option(metavar="KEY", help="The metric that decides.")] = "mae",
+    expect: Annotated[str | None, typer.Option(metavar="MODEL", help="Exit with 3 unless this one wins.")] = None,
+    margin: Annotated[str | None, typer.Option(metavar="SHARE", help="By at least this much, as in 5%.")] = None,
     source: SourceName = None,
     form: Output = Format.table,
 ) -> None:
     """Which model is better, on the pairs that they share. By default over the longest window."""
-    from monitor.analysis.compare import compare
-    from monitor.analysis.subject import source_of
+    from monitor.analysis.compare.gate import Gate
     from monitor.cli.findings import show_comparison
-    from monitor.history.report import window_sizes
-    from monitor.source.reader import Source
 
-    with open_stored(config, source) as sources:
-        stored = source_of(sources, models)
-        settings = stored.settings
-        name, size = list(window_sizes(settings, window).items())[-1]
-        with closing(Source(settings)) as reader:
-            rows = compare(stored, reader, models, name, size, stop_bucket(settings, at, time.time()), metric.lower())
+    gate = Gate.parse(expect, margin, models)
+    with asking(config) as api:
+        rows = api.compare(models, window=window, at=at, metric=metric, source=source)
     show_comparison(rows, form)
+    refuse(gate.objections(rows) if gate else [])
 
 
 def explain(
@@ -61,22 +57,10 @@ def explain(
     form: Output = Format.table,
 ) -> None:
     """Why a model's error changed, its distribution, and the worst rows. By default over the shortest window."""
-    from monitor.analysis.explain import Question, explain
-    from monitor.analysis.subject import source_of
     from monitor.cli.findings import show_explanation
-    from monitor.history.report import window_sizes
-    from monitor.source.reader import Source
 
-    with open_stored(config, source) as sources:
-        stored = source_of(sources, [model])
-        if model not in stored.model_ids:
-            raise UsageError(f'there is no model "{model}". Leave the version out: `explain` shows them all')
-        settings = stored.settings
-        name, size = next(iter(window_sizes(settings, window).items()))
-        question = Question(model, name, size, stop_bucket(settings, at, time.time()), baseline, rows)
-        with closing(Source(settings)) as reader:
-            explanation = explain(stored, reader, question)
-    show_explanation(explanation, form)
+    with asking(config) as api:
+        show_explanation(api.explain(model, window=window, at=at, baseline=baseline, rows=rows, source=source), form)
 
 
 def naive2(

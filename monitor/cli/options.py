@@ -1,5 +1,6 @@
 """The options that commands share, and what they select."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,12 +8,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from monitor.base.errors import NoDataError, UsageError, did_you_mean
+from monitor.cli.console import plain
 from monitor.cli.output import Format
 
 if TYPE_CHECKING:
+    from monitor.api import Api
     from monitor.config import Settings, SourceSettings
-    from monitor.store.source_store import SourceStore
 
 DEFAULT_CONFIG = Path("monitor.yaml")
 Config = Annotated[Path, typer.Option("--config", "-c", envvar="MODEL_MONITOR_CONFIG", help="The configuration file.")]
@@ -33,55 +34,23 @@ def load_settings(path: Path) -> "Settings":
 
 
 def chosen_sources(settings: "Settings", name: str | None) -> list["SourceSettings"]:
-    sources = [source for source in settings.sources if name in (None, source.name)]
-    if not sources:
-        raise UsageError(f'there is no source "{name}". {did_you_mean(str(name), [s.name for s in settings.sources])}')
-    return sources
+    return settings.sources_named(name)
 
 
 @contextmanager
-def open_stored(config: Path, source: str | None) -> Iterator[list["SourceStore"]]:
-    """What the store holds of the chosen sources, for reading."""
-    import logging
-
+def asking(config: Path) -> Iterator["Api"]:
+    from monitor.api import Api
     from monitor.store.database import Store
-    from monitor.store.source_store import SourceStore
 
     settings = load_settings(config)
-    sources = chosen_sources(settings, source)
     with Store(settings.store) as store:
-        store.require_current()
-        with store.connect():
-            opened = [SourceStore(store, source) for source in sources]
-            for stored in opened:
-                if not stored.is_read:
-                    message = "source %s has not been read in full with this configuration: run `model-monitor run`"
-                    logging.getLogger(__name__).warning(message, stored.name)
-            yield opened
+        yield Api(settings, store)
 
 
-def chosen_models(
-    sources: Sequence["SourceStore"], patterns: Sequence[str] | None
-) -> list[tuple["SourceStore", list[str]]]:
-    """The sources that have a model which matches, each with those models."""
-    from monitor.config.alerts import matches
-
-    known = [model for stored in sources for model in stored.model_ids]
-    for pattern in patterns or ():
-        if not any(matches(model, [pattern]) for model in known):
-            error = UsageError if known else NoDataError
-            raise error(f'no model matches "{pattern}". {did_you_mean(pattern, known)}')
-    listed = [(b, sorted(m for m in b.model_ids if matches(m, patterns or ["*"]))) for b in sources]
-    return [(stored, models) for stored, models in listed if models]
-
-
-def stop_bucket(settings: "SourceSettings", at: str | None, now: float) -> int:
-    """The first bucket that `--at`, or else the time, leaves out."""
-    from monitor.base.times import parse_instant
-    from monitor.windows import eligible_before
-
-    stop = eligible_before(settings, now)
-    try:
-        return stop if at is None else min(stop, settings.grid.bucket(parse_instant(at, settings.timezone)))
-    except ValueError as error:
-        raise UsageError(f"--at: {error}") from None
+def refuse(reasons: Sequence[str]) -> None:
+    """End a gate with status 3 if there is any reason to."""
+    sys.stdout.flush()
+    for reason in reasons:
+        print(f"not passed: {plain(reason)}", file=sys.stderr)
+    if reasons:
+        raise typer.Exit(3)

@@ -3,15 +3,16 @@
 import logging
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import redirect_stdout
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, Any
+from itertools import chain
+from typing import Annotated
 
 import typer
 
-from monitor.base.errors import UsageError, did_you_mean
-from monitor.base.times import iso
+from monitor.base.errors import NoDataError
+from monitor.cli.console import progress
 from monitor.cli.options import (
     DEFAULT_CONFIG,
     At,
@@ -21,16 +22,10 @@ from monitor.cli.options import (
     Output,
     SourceName,
     Window,
-    chosen_models,
-    open_stored,
-    stop_bucket,
+    asking,
+    refuse,
 )
-from monitor.cli.output import Format, emit, write_table
-
-if TYPE_CHECKING:
-    from monitor.alerts.alert import Alert
-    from monitor.history.report import Block
-    from monitor.store.source_store import SourceStore
+from monitor.cli.output import Format, Row, emit, write_table
 
 log = logging.getLogger(__name__)
 _METRIC_COLUMNS = (
@@ -54,18 +49,14 @@ def report(
     at: At = None,
     model: Models = None,
     source: SourceName = None,
+    sort: Annotated[str | None, typer.Option(metavar="METRIC", help="The worst by this metric first.")] = None,
+    top: Annotated[int | None, typer.Option(metavar="N", help="Only the N worst of each window.")] = None,
     form: Output = Format.table,
 ) -> None:
     """Each model's metrics, from the store."""
-    from monitor.history.report import report
-
-    with open_stored(config, source) as sources:
-        blocks = (
-            block
-            for stored, models, sizes in _selection(sources, model, window, by)
-            for block in report(stored, models, sizes, by, stop_bucket(stored.settings, at, time.time()))
-        )
-        _emit_blocks(blocks, form)
+    with asking(config) as api:
+        rows = api.report(window=window, by=by, at=at, model=model or (), source=source, sort=sort, top=top)
+        _emit_figures(rows, form, sort and sort.lower())
 
 
 def history(
@@ -79,40 +70,37 @@ def history(
     job: Annotated[str, typer.Option(help="The `job` label of OpenMetrics samples.")] = "model-monitor",
 ) -> None:
     """The same metrics at each bucket's end."""
+    from monitor.api import rows_of
     from monitor.export.openmetrics import backfill
-    from monitor.history import report
 
-    if as_reported and (by or window == report.ALL):
-        raise UsageError("--as-reported holds each model's configured windows only: no --by, and no `--window all`")
-    now = time.time()
-    with open_stored(config, source) as sources:
-        blocks = (
-            block
-            for stored, models, sizes in _selection(sources, model, window, by)
-            for block in (
-                report.as_reported(stored, models, sizes)
-                if as_reported
-                else report.history(stored, models, sizes, by, stop_bucket(stored.settings, None, now))
-            )
-        )
+    with asking(config) as api:
+        blocks = api.history(window=window, by=by, as_reported=as_reported, model=model or (), source=source)
         if form == HistoryFormat.openmetrics:
-            sys.stdout.writelines(backfill(list(blocks), {"job": job} if job else {}, now))
+            sys.stdout.writelines(backfill(list(blocks), {"job": job} if job else {}, time.time()))
         else:
-            _emit_blocks(blocks, form)
+            _emit_figures(rows_of(blocks), form)
 
 
 def alerts(
     config: Config = DEFAULT_CONFIG,
     everything: Annotated[bool, typer.Option("--all", help="The whole log, resolved alerts too.")] = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Exit with 3 if anything fires, or the state is too old.")
+    ] = False,
     source: SourceName = None,
     form: Output = Format.table,
 ) -> None:
     """What is pending or firing."""
-    from monitor.store import alert_log
-
-    with open_stored(config, source) as sources:
-        rows = [_alert_row(s.name, alert) for s in sources for alert in alert_log.read(s, only_open=not everything)]
+    with asking(config) as api:
+        try:
+            rows, doubts = api.alerts(all=everything, source=source), api.doubts(source=source) if check else []
+        except NoDataError as error:
+            refuse([str(error)] * check)
+            raise
     emit(rows, form, columns=_ALERT_COLUMNS)
+    if check:
+        firing = sum(row["state"] == "firing" for row in rows)
+        refuse([f"{firing} alert(s) firing"] * bool(firing) + doubts)
     if not rows and form == Format.table:
         print("No alert has fired yet." if everything else "Nothing is pending or firing.", file=sys.stderr)
 
@@ -121,58 +109,17 @@ def backtest(
     config: Config = DEFAULT_CONFIG, model: Models = None, source: SourceName = None, form: Output = Format.table
 ) -> None:
     """When the rules and drift would have fired."""
-    from monitor.analysis.backtest import backtest, summarize
-    from monitor.cli.console import progress
-
-    rows, summaries, now = [], [], time.time()
-    with open_stored(config, source) as sources, progress() as show:
-        for stored, models in chosen_models(sources, model):
-            settings, fired = stored.settings, []
-            _warn_of_unknown_models(stored)
-            for done, name in enumerate(models, 1):
-                fired += backtest(stored, name, now)
-                show(f"replaying {settings.name}", done / len(models))
-            rows += [_alert_row(settings.name, alert) for alert in fired]
-            summaries += summarize(settings, fired)
+    with asking(config) as api, progress() as show:
+        rows, summaries = api.backtest(model=model or (), source=source, show=show)
     emit(rows, form, columns=_ALERT_COLUMNS)
     with redirect_stdout(sys.stdout if form == Format.table else sys.stderr):
         print(end="\n" if rows and form == Format.table else "")
         write_table(summaries)
 
 
-def _selection(
-    sources: Sequence["SourceStore"], patterns: Sequence[str] | None, window: str | None, by: str | None
-) -> list[tuple["SourceStore", list[str], dict[str, int | None]]]:
-    from monitor.history.report import window_sizes
-
-    if by is not None:
-        known = [name for stored in sources for name in stored.settings.breakdowns]
-        if by not in known:
-            raise UsageError(f'--by: there is no breakdown "{by}". {did_you_mean(by, known)}')
-        sources = [stored for stored in sources if by in stored.settings.breakdowns]
-    for stored in sources:
-        _warn_of_unknown_models(stored)
-    return [(b, models, window_sizes(b.settings, window)) for b, models in chosen_models(sources, patterns)]
-
-
-def _warn_of_unknown_models(stored: "SourceStore") -> None:
-    for problem in stored.settings.unknown_models(list(stored.model_ids)):
-        log.warning("source %s: %s", stored.name, problem)
-
-
-def _emit_blocks(blocks: Iterator["Block"], form: str) -> None:
-    from itertools import chain
-
-    first = next(blocks, None)
-    emit((row for block in chain(filter(None, [first]), blocks) for row in block.rows()), form, columns=_METRIC_COLUMNS)
+def _emit_figures(rows: Iterator[Row], form: str, sorted_by: str | None = None) -> None:
+    first = next(rows, None)
+    columns = list(dict.fromkeys((*_METRIC_COLUMNS, *filter(None, [sorted_by]))))
+    emit(chain(filter(None, [first]), rows), form, columns=columns)
     if first is None:
         log.warning("no data: the store holds no pairs for that selection and time")
-
-
-def _alert_row(source: str, alert: "Alert") -> dict[str, Any]:
-    times = {key: getattr(alert, key) for key in ("pending_at", "fired_at", "resolved_at")}
-    return {
-        **{"source": source, "model": alert.model, "alert": alert.name, "state": alert.state},
-        **{key: None if instant is None else iso(instant) for key, instant in times.items()},
-        **{key: getattr(alert, key) for key in ("summary", "severity", "metric", "window", "segment", "value")},
-    }

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import Field, PrivateAttr, SecretStr, model_validator
 
-from monitor.base.errors import did_you_mean
+from monitor.base.errors import UsageError, did_you_mean
 from monitor.base.grid import Grid
 from monitor.base.times import DAY, Duration, parse_instant
 from monitor.config.alerts import BUILT_IN, AlertOptions, Mute, Switch, matches
@@ -232,6 +232,12 @@ class Settings(Section):
 
     def interval_of(self, source: SourceSettings) -> float:
         return (source.interval or self.interval).seconds
+
+    def sources_named(self, name: str | None) -> list[SourceSettings]:
+        """All of them for None."""
+        if sources := [source for source in self.sources if name in (None, source.name)]:
+            return sources
+        raise UsageError(f'there is no source "{name}". {did_you_mean(str(name), [s.name for s in self.sources])}')
 
     def name_places(self, file: str) -> None:
         for position, source in enumerate(self.sources):

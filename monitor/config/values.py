@@ -79,7 +79,7 @@ def _text(value: Any) -> str:
     return str(value)
 
 
-def _amount(value: Any) -> Amount:
+def parse_amount(value: Any) -> Amount:
     text = _text(value).strip()
     try:
         number = float(text.removesuffix("%"))
@@ -136,7 +136,7 @@ def parse_address(value: Any) -> tuple[str, int]:
 Item = TypeVar("Item")
 OneOrMore = Annotated[tuple[Item, ...], BeforeValidator(lambda v: v if isinstance(v, list | tuple) else [v])]
 Span = Annotated[Duration, PlainValidator(lambda value: Duration.parse(_text(value)))]
-Number = Annotated[Amount, PlainValidator(_amount)]
+Number = Annotated[Amount, PlainValidator(parse_amount)]
 Zone = Annotated[ZoneInfo, PlainValidator(_zone)]
 TimeText = Annotated[str, PlainValidator(_time_text)]  # kept as text: its zone is the source's
 Address = Annotated[tuple[str, int], PlainValidator(parse_address)]

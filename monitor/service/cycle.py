@@ -1,6 +1,7 @@
 """One pass over one source: source → sync → store → windows and alerts → gauges and notifications."""
 
 import logging
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -34,9 +35,9 @@ class Pipeline:
 
     def cycle(self, now: float, destinations: Sequence[str], *, once: bool) -> MonitorError | None:
         """Returns what kept the source from being read, if anything did."""
-        failure = self._sync(now, once)
+        began, failure = time.perf_counter(), self._sync(now, once)
         outcome = Outcome() if failure else self.evaluator.refresh(now, decide=True)
-        self._save(outcome, now, failure, destinations)
+        self._save(outcome, now, time.perf_counter() - began, failure, destinations)
         self.gauges.update(outcome.statuses, self.sums, self.stored.labels)
         return failure
 
@@ -75,10 +76,16 @@ class Pipeline:
             return error
         return None
 
-    def _save(self, outcome: Outcome, now: float, failure: MonitorError | None, destinations: Sequence[str]) -> None:
+    def _save(
+        self, outcome: Outcome, now: float, seconds: float, failure: MonitorError | None, destinations: Sequence[str]
+    ) -> None:
         """In one transaction, so that an alert is notified exactly if it is stored."""
         stored, before = self.stored, self.stored.health
-        health = SourceHealth(before.last_success, before.failures + 1, str(failure)) if failure else SourceHealth(now)
+        health = (
+            SourceHealth(before.last_success, before.failures + 1, str(failure))
+            if failure
+            else SourceHealth(now, seconds=seconds)
+        )
         down = check_source(self._source_alert, health.failures, health.error, now)
         if down and down is not self._source_alert:
             outcome.alerts.append(down)

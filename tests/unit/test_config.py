@@ -43,7 +43,7 @@ def rule(text):
         (VALID + "    windows: [90m]", "sources[0].windows: 90m is not a multiple of the bucket, 1h"),
         (VALID + "    bucket: 36h", "sources[0].bucket: must be whole seconds up to a day"),
         (VALID + "    timezone: Europe/Berln", 'Did you mean "Europe/Berlin"'),
-        (VALID + "    drift: maybe", "sources[0].drift: must be a valid boolean"),
+        (VALID + "    drift: maybe", "sources[0].drift: must be true, false or"),
         (VALID + "    keep: 7d", "sources[0].keep: must be at least as long as the longest window"),
         (VALID + "    forecast: {season: 24h}", "sources[0].forecast: needs a key that includes the time"),
         (VALID + "    name: again", "line 7: sources[0] has a repeated or malformed key"),

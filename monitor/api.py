@@ -1,0 +1,263 @@
+"""What a user can ask. The commands, the HTTP API and `monitor.connect` all call this, with the commands' options."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from typing import TYPE_CHECKING, NamedTuple, TypedDict
+
+from monitor.alerts.alert import Alert
+from monitor.alerts.source_down import oldest_trusted
+from monitor.analysis.subject import source_of
+from monitor.base.errors import NoDataError, UsageError, did_you_mean
+from monitor.base.times import iso, parse_instant, roughly
+from monitor.config import Settings, SourceSettings
+from monitor.config.alerts import matches
+from monitor.history import report
+from monitor.history.report import Block, Row
+from monitor.store import alert_log
+from monitor.store.database import Store
+from monitor.store.source_store import SourceStore
+from monitor.windows import eligible_before
+
+if TYPE_CHECKING:
+    from monitor.source.reader import Source
+
+log = logging.getLogger(__name__)
+
+
+class AlertRow(TypedDict):
+    source: str
+    model: str
+    alert: str
+    state: str
+    pending_at: str
+    fired_at: str | None
+    resolved_at: str | None
+    summary: str
+    severity: str
+    metric: str
+    window: str
+    segment: str
+    value: str
+
+
+class Replay(NamedTuple):
+    alerts: list[AlertRow]
+    by_rule: list[Row]
+
+
+class Api:
+    """Holds only the settings and the store: each answer is of the store as it is then.
+
+    Wrong arguments raise `UsageError` at the call, also where the rows are made as they are consumed.
+    """
+
+    def __init__(self, settings: Settings, store: Store, warn: Callable[[str], None] = log.warning) -> None:
+        self.settings, self.store, self._warn = settings, store, warn
+
+    def report(
+        self,
+        *,
+        window: str | None = None,
+        by: str | None = None,
+        at: str | None = None,
+        model: Sequence[str] = (),
+        source: str | None = None,
+        sort: str | None = None,
+        top: int | None = None,
+    ) -> Iterator[Row]:
+        chosen = [(*own, stop_bucket(own[0].settings, at)) for own in self._windows(source, model, window, by)]
+        blocks = (
+            block for stored, models, sizes, stop in chosen for block in report.report(stored, models, sizes, by, stop)
+        )
+        if sort is None and top is None:
+            return rows_of(blocks)
+        keys = [
+            metric.key for stored, *_ in chosen for metric in stored.settings.catalog.metrics if not metric.interval
+        ]
+        return iter(_worst_first(rows_of(blocks), (sort or "mae").lower(), keys, top))
+
+    def history(
+        self,
+        *,
+        window: str | None = None,
+        by: str | None = None,
+        as_reported: bool = False,
+        model: Sequence[str] = (),
+        source: str | None = None,
+    ) -> Iterator[Block]:
+        """As blocks, which `rows_of` turns into rows."""
+        if as_reported and (by or window == report.ALL):
+            raise UsageError("--as-reported holds each model's configured windows only: no --by, and no `--window all`")
+        return (
+            block
+            for stored, models, sizes in self._windows(source, model, window, by)
+            for block in (
+                report.as_reported(stored, models, sizes)
+                if as_reported
+                else report.history(stored, models, sizes, by, stop_bucket(stored.settings, None))
+            )
+        )
+
+    def alerts(self, *, all: bool = False, source: str | None = None) -> list[AlertRow]:
+        return [_alert_row(s.name, alert) for s in self._open(source) for alert in alert_log.read(s, only_open=not all)]
+
+    def doubts(self, *, source: str | None = None) -> list[str]:
+        """Why the stored alerts may not be those of the present. Without any, no alert means that all is well."""
+        found, now = [], time.time()
+        for stored in self._open(source):
+            health, interval = stored.health, self.settings.interval_of(stored.settings)
+            if health.last_success is None or not stored.is_read:
+                found.append(f"source {stored.name} has not been read in full with this configuration")
+            elif health.failures:
+                found.append(f"the last cycle of source {stored.name} failed: {health.error}")
+            elif health.last_success < oldest_trusted(now, interval, health.seconds):
+                found.append(f"source {stored.name} was last checked {roughly(now - health.last_success)} ago")
+        return found
+
+    def backtest(
+        self,
+        *,
+        model: Sequence[str] = (),
+        source: str | None = None,
+        show: Callable[[str, float], None] = lambda doing, share: None,
+    ) -> Replay:
+        from monitor.analysis.backtest import backtest, summarize
+
+        replay, now = Replay([], []), time.time()
+        for stored, models in self._models(self._open(source), model):
+            fired = []
+            for done, name in enumerate(models, 1):
+                fired += backtest(stored, name, now)
+                show(f"replaying {stored.name}", done / len(models))
+            replay.alerts.extend(_alert_row(stored.name, alert) for alert in fired)
+            replay.by_rule.extend(summarize(stored.settings, fired))
+        return replay
+
+    def compare(
+        self,
+        models: Sequence[str],
+        *,
+        window: str | None = None,
+        at: str | None = None,
+        metric: str = "mae",
+        source: str | None = None,
+    ) -> list[Row]:
+        from monitor.analysis.compare import compare
+
+        stored = source_of(self._open(source), models)
+        name, size = list(report.window_sizes(stored.settings, window).items())[-1]
+        with _reading(stored) as reader:
+            return compare(stored, reader, models, name, size, stop_bucket(stored.settings, at), metric.lower())
+
+    def explain(
+        self,
+        model: str,
+        *,
+        window: str | None = None,
+        at: str | None = None,
+        baseline: str | None = None,
+        rows: int = 10,
+        source: str | None = None,
+    ) -> Row:
+        from monitor.analysis.explain import Question, explain
+
+        stored = self._source_of_model(source, model)
+        name, size = next(iter(report.window_sizes(stored.settings, window).items()))
+        question = Question(model, name, size, stop_bucket(stored.settings, at), baseline, rows)
+        with _reading(stored) as reader:
+            return explain(stored, reader, question)
+
+    def _open(self, source: str | None) -> list[SourceStore]:
+        chosen = self.settings.sources_named(source)
+        self.store.require_current()
+        with self.store.connect():
+            opened = [SourceStore(self.store, settings) for settings in chosen]
+        for name in (stored.name for stored in opened if not stored.is_read):
+            self._warn(f"source {name} has not been read in full with this configuration: run `model-monitor run`")
+        return opened
+
+    def _source_of_model(self, source: str | None, model: str) -> SourceStore:
+        stored = source_of(self._open(source), [model])
+        if model not in stored.model_ids:
+            raise UsageError(f'there is no model "{model}". Leave the version out: it is one of the breakdowns')
+        return stored
+
+    def _models(self, sources: Sequence[SourceStore], patterns: Sequence[str]) -> list[tuple[SourceStore, list[str]]]:
+        """The sources that have a model which matches, each with those models."""
+        known = [model for stored in sources for model in stored.model_ids]
+        for pattern in patterns:
+            if not any(matches(model, [pattern]) for model in known):
+                error = UsageError if known else NoDataError
+                raise error(f'--model: no model matches "{pattern}". {did_you_mean(pattern, known)}')
+        for stored in sources:
+            for problem in stored.settings.unknown_models(list(stored.model_ids)):
+                self._warn(f"source {stored.name}: {problem}")
+        listed = [(stored, sorted(m for m in stored.model_ids if matches(m, patterns or ["*"]))) for stored in sources]
+        return [(stored, models) for stored, models in listed if models]
+
+    def _windows(
+        self, source: str | None, patterns: Sequence[str], window: str | None, by: str | None
+    ) -> list[tuple[SourceStore, list[str], dict[str, int | None]]]:
+        sources = self._open(source)
+        if by is not None:
+            known = [name for stored in sources for name in stored.settings.breakdowns]
+            if by not in known:
+                raise UsageError(f'--by: there is no breakdown "{by}". {did_you_mean(by, known)}')
+            sources = [stored for stored in sources if by in stored.settings.breakdowns]
+        return [(s, models, report.window_sizes(s.settings, window)) for s, models in self._models(sources, patterns)]
+
+
+def rows_of(blocks: Iterable[Block]) -> Iterator[Row]:
+    return (row for block in blocks for row in block.rows())
+
+
+def stop_bucket(settings: SourceSettings, at: str | None) -> int:
+    """The first bucket that `at`, or else the time, leaves out."""
+    stop = eligible_before(settings, time.time())
+    try:
+        return stop if at is None else min(stop, settings.grid.bucket(parse_instant(at, settings.timezone)))
+    except ValueError as error:
+        raise UsageError(f"--at: {error}") from None
+
+
+def _reading(stored: SourceStore) -> "closing[Source]":
+    from monitor.source.reader import Source  # slow to import, and most answers need no source
+
+    return closing(Source(stored.settings))
+
+
+def _worst_first(rows: Iterable[Row], key: str, keys: Sequence[str], top: int | None) -> list[Row]:
+    """Within each window, since rows of different windows do not compete."""
+    if keys and key not in keys:
+        raise UsageError(f'--sort: there is no metric "{key}". {did_you_mean(key, keys)}')
+    if top is not None and top < 1:
+        raise UsageError("--top: must be at least 1")
+
+    def goodness(row: Row) -> float:
+        return math.inf if row.get(key) is None else row[key] if key in ("r2", "matched") else -abs(row[key])
+
+    by_window: dict[str, list[Row]] = {}
+    for row in rows:
+        by_window.setdefault(row["window"], []).append(row)
+    return [row for own in by_window.values() for row in sorted(own, key=goodness)[:top]]
+
+
+def _alert_row(source: str, alert: Alert) -> AlertRow:
+    return AlertRow(
+        source=source,
+        model=alert.model,
+        alert=alert.name,
+        state=alert.state,
+        pending_at=iso(alert.pending_at),
+        fired_at=None if alert.fired_at is None else iso(alert.fired_at),
+        resolved_at=None if alert.resolved_at is None else iso(alert.resolved_at),
+        summary=alert.summary,
+        severity=alert.severity,
+        metric=alert.metric,
+        window=alert.window,
+        segment=alert.segment,
+        value=alert.value,
+    )
