@@ -7,11 +7,12 @@ from monitor.store.source_store import SourceStore
 
 
 def discard(stored: SourceStore) -> None:
-    """Remove a source that has no reports and no alerts."""
+    """Remove a source with all that is stored of it."""
     with stored.store.connect() as connection:
         models = select(tables.models.c.id).where(tables.models.c.source_id == stored.source_id)
-        connection.execute(tables.buckets.delete().where(tables.buckets.c.model_id.in_(models)))
-        for table in (tables.models, tables.labels):
+        for table in (tables.buckets, tables.histograms, tables.reports):
+            connection.execute(table.delete().where(table.c.model_id.in_(models)))
+        for table in (tables.models, tables.labels, tables.bins, tables.alerts):
             connection.execute(table.delete().where(table.c.source_id == stored.source_id))
         connection.execute(tables.sources.delete().where(tables.sources.c.id == stored.source_id))
 

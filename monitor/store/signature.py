@@ -2,12 +2,14 @@
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 from zoneinfo import ZoneInfo
 
 from monitor.base.times import Duration
 from monitor.config import Column, SourceSettings
+
+_NO_BEARING_ON_SUMS = {"file", "url", "encoding", "features"}
 
 
 def mapping_signature(settings: SourceSettings) -> str:
@@ -18,11 +20,11 @@ def mapping_signature(settings: SourceSettings) -> str:
             return [value.seconds, value.months]
         return value.key if isinstance(value, ZoneInfo) else [value.name, value.sql]
 
-    return _digest(settings, lambda value: json.dumps(value, default=plain, sort_keys=True))
+    return _digest(settings, lambda value: json.dumps(value, default=plain, sort_keys=True), ())
 
 
-def signature_in_format_0001(settings: SourceSettings) -> str:
-    """What stores of that format hold: a hash over Python's spelling of the settings, as their classes were then."""
+def signature_in_format_0001(settings: SourceSettings, sums: Sequence[str]) -> str:
+    """What stores of that format hold: a hash over the names of their sums and Python's spelling of the settings."""
 
     def spell(value: Any) -> str:
         if isinstance(value, Column):
@@ -35,13 +37,17 @@ def signature_in_format_0001(settings: SourceSettings) -> str:
             return "(" + ", ".join(map(spell, value)) + "," * (len(value) == 1) + ")"
         return repr(value)
 
-    return _digest(settings, spell)
+    return _digest(settings, spell, sums)
 
 
-def _digest(settings: SourceSettings, spell: Callable[[Any], str]) -> str:
+def _digest(settings: SourceSettings, spell: Callable[[Any], str], sums: Sequence[str]) -> str:
     described = [
-        sorted((key, spell(value)) for key, value in section if value not in (None, (), {}) and key != "file")
+        sorted(
+            (key, spell(value))
+            for key, value in section
+            if value not in (None, (), {}) and key not in _NO_BEARING_ON_SUMS
+        )
         for section in (settings.predictions, settings.actuals, settings.forecast, *settings.segments)
         if section
     ]
-    return hashlib.sha256(repr([described, settings.catalog.layout.names]).encode()).hexdigest()
+    return hashlib.sha256(repr([described, tuple(sums)]).encode()).hexdigest()

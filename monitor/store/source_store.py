@@ -40,6 +40,8 @@ class ReadProgress:
     seconds_per_bucket: float = 0
     overhead: float | None = None
     kept_from: int | None = None
+    sums: list[str] = field(default_factory=list)  # the names of the sums that all live rows have been read for
+    uncounted: dict[str, Any] = field(default_factory=dict)  # what the histograms have yet to count
 
 
 @dataclass(frozen=True)
@@ -96,8 +98,6 @@ class SourceStore:
             known, self.source_id, self.revision, state = self.revision, row.id, row.revision, dict(row.state)
             self.health = SourceHealth(**{name: state.pop(name) for name in vars(self.health) if name in state})
             self.progress = ReadProgress(**state)
-            if self.progress.mapping == signature_in_format_0001(self.settings):
-                self.progress.mapping = mapping_signature(self.settings)
             listed = connection.execute(
                 select(models.name, models.id, models.revision).where(models.source_id == row.id)
             )
@@ -106,6 +106,9 @@ class SourceStore:
             values = connection.execute(select(tables.labels).where(labels.source_id == row.id))
             self.labels = {label.number: Label(label.breakdown, label.value) for label in values}
             self._load_layouts(connection)
+        for names in [] if self.progress.sums else self._layouts.values():
+            if self.progress.mapping == signature_in_format_0001(self.settings, names):
+                self.progress.mapping, self.progress.sums = mapping_signature(self.settings), list(names)
         return [model.name for model in found if model.revision > known]
 
     @contextmanager

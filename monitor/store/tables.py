@@ -56,6 +56,21 @@ buckets = Table(
     Index("ix_monitor_losses", "lost_at", sqlite_where=_PENDING, postgresql_where=_PENDING),
 )
 
+histograms = Table(
+    "monitor_histograms",
+    metadata,
+    Column("model_id", Integer, primary_key=True),
+    Column("block", BigInteger, primary_key=True),
+    Column("counts", LargeBinary, nullable=False),
+)
+
+bins = Table(
+    "monitor_bins",
+    metadata,
+    Column("source_id", Integer, primary_key=True),
+    Column("bins", JSON, nullable=False),
+)
+
 reports = Table(
     "monitor_reports",
     metadata,
@@ -93,4 +108,5 @@ outbox = Table(
     Column("body", Text, nullable=False),
     Column("attempts", Integer, nullable=False),
     Column("due_at", Double, nullable=False),
+    Column("details", JSON),  # the alert's labels and times
 )

@@ -44,6 +44,7 @@ class Updater:
             self._follow_files(self.source.files, now)
         else:
             self._follow_stamps(now, recent)
+        self._finish_full_read(now, anew=not set(self._stored.layout.names) <= set(self.progress.sums))
 
     def audit(self, now: float, *, whole_round: bool) -> None:
         if not self._has_read_all:
@@ -91,6 +92,7 @@ class Updater:
             )
             progress.remapped |= self._is_remapped and bool(self._stored.model_ids)
             progress.mapping, progress.unread_before = self._signature, stop
+            progress.sums = list(self._stored.layout.names)
         self._read_all(now, stop)
 
     def _read_all(self, now: float, stop: int) -> None:
