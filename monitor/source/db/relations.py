@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sqlalchemy import Connection, Select, TextClause, false, inspect, literal_column, select, text
@@ -68,7 +68,9 @@ def find_table(database: Database, parts: Sequence[str]) -> Relation:
     found = describe_relation(database, ".".join(map(database.dialect.quote, parts)), ".".join(parts))
     if not database.dialect.has_indexes:
         return found
-    return database.run(lambda connection: _with_indexes(connection, found, parts))
+    indexed = database.run(lambda connection: _with_indexes(connection, found, parts))
+    has_heirs = database.run(lambda connection: database.dialect.has_heirs(connection, found.code))
+    return replace(indexed, unique=()) if has_heirs else indexed
 
 
 def describe_relation(database: Database, code: str, title: str) -> Relation:

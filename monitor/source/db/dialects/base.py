@@ -81,6 +81,10 @@ class Dialect(ABC):
         """A text column as CREATE INDEX takes it."""
         return self.quote(column)
 
+    def has_heirs(self, connection: Connection, table: str) -> bool:
+        """Whether reading the table also gives rows of others, which its unique indexes do not cover."""
+        return False
+
     def is_instant(self, description: Sequence[Any]) -> bool:
         """Whether a result column holds instants although the driver returns them without a zone."""
         return False
@@ -95,6 +99,9 @@ class Dialect(ABC):
     def exact(self, text: Sql) -> Sql:
         """Text under a collation that tells every difference."""
         return text
+
+    def hex(self, data: Sql) -> Sql:
+        return func.hex(data)
 
     def floor(self, value: Sql) -> Sql:
         return func.floor(value)

@@ -2,20 +2,42 @@ from collections.abc import Sequence
 from datetime import date, datetime
 from typing import Any
 
-from sqlalchemy import ARRAY, URL, Connection, DateTime, Double, Engine, Select, cast, event, func, literal_column
+from sqlalchemy import (
+    ARRAY,
+    URL,
+    Connection,
+    DateTime,
+    Double,
+    Engine,
+    Select,
+    String,
+    cast,
+    event,
+    func,
+    literal_column,
+)
+from sqlalchemy import text as plain_sql
 
 from monitor.base.drivers import CONNECT_TIMEOUT, open_engine, sever
 from monitor.base.sql import ONE, ZERO, Sql, only, quoted
 from monitor.source.db.dialects.base import NUMBER_PATTERN, SYSTEM_SCHEMAS, Dialect
 
+# One cast that fails would fail the whole statement, so this admits only days and times that exist.
+_DAY = "(0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31"
+_LEAP = "(0[48]|[2468][048]|[13579][26])"
+_CLOCK = "([01][0-9]|2[0-3]):[0-5][0-9](:([0-5][0-9]([.][0-9]{1,12})?|60))?|24:00(:00)?"
 _ISO_PATTERN = (
-    "^[0-9]{4}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])"
-    "([T ]([01][0-9]|2[0-4]):[0-5][0-9](:[0-6][0-9]([.][0-9]+)?)? ?(Z|UTC|[-+][01][0-9](:?[0-5][0-9])?)?)?$"
+    f"^((000[1-9]|00[1-9][0-9]|0[1-9][0-9]{{2}}|[1-9][0-9]{{3}})-({_DAY})|([0-9]{{2}}{_LEAP}|{_LEAP}00)-02-29)"
+    f"([T ]({_CLOCK}) ?(Z|UTC|[-+](0[0-9]|1[0-5])(:?[0-5][0-9])?)?)?$"
+)
+_LOOSE_TEXT = (
+    "SELECT to_regtype('citext') IS NOT NULL OR EXISTS (SELECT FROM pg_collation WHERE NOT collisdeterministic)"
 )
 
 
 class Postgres(Dialect):
     gains_from_key_range = True  # else it reads all actuals for each chunk, or descends their index for each row
+    _has_loose_text: bool | None = None  # whether the database has a type or collation that takes `Eta` for `eta`
     row_number = "p.tableoid || '/' || p.ctid"
     # Unlike information_schema, this has materialized views and can leave partitions out.
     columns_query = (
@@ -50,6 +72,8 @@ class Postgres(Dialect):
             "SET LOCAL DateStyle = ISO; SET LOCAL extra_float_digits = 1; SET LOCAL jit = off; "
             "SET LOCAL work_mem = '64MB'"
         )
+        if self._has_loose_text is None:
+            self._has_loose_text = connection.exec_driver_sql(_LOOSE_TEXT).scalar()
 
     def join_in_bulk(self, connection: Connection) -> None:
         # A fresh range looks empty to the planner, which would then compare every row with every other.
@@ -71,6 +95,18 @@ class Postgres(Dialect):
 
     def interrupt(self, driver_connection: Any) -> None:
         sever(driver_connection.fileno())
+
+    def has_heirs(self, connection: Connection, table: str) -> bool:
+        # A partitioned table is of another kind, and its unique indexes do cover its partitions.
+        statement = plain_sql("SELECT relhassubclass AND relkind = 'r' FROM pg_class WHERE oid = to_regclass(:name)")
+        return bool(connection.scalar(statement, {"name": table}))
+
+    def exact(self, text: Sql) -> Sql:
+        # Only where it can matter, as a column's index serves no other collation than its own.
+        return cast(text, String).collate("C") if self._has_loose_text else text
+
+    def hex(self, data: Sql) -> Sql:
+        return func.encode(data, quoted("hex"))
 
     def text_number(self, text: Sql) -> Sql:
         return only(text.regexp_match(quoted(NUMBER_PATTERN)), cast(text, Double))

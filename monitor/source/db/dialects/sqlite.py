@@ -4,7 +4,21 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import NUMERIC, REAL, URL, Engine, Integer, NullPool, Select, case, cast, func, literal_column
+from sqlalchemy import (
+    NUMERIC,
+    REAL,
+    URL,
+    Engine,
+    Integer,
+    NullPool,
+    Select,
+    and_,
+    case,
+    cast,
+    func,
+    literal_column,
+    or_,
+)
 
 from monitor.base.drivers import open_engine
 from monitor.base.errors import SourceError
@@ -65,6 +79,12 @@ class SQLite(Dialect):
             _whole_seconds(with_colon),  # +0200
             _whole_seconds(func.replace(clean, quoted("UTC"), quoted(""))),
         )
+        # SQLite would carry February 30 into March, and 24:30 into the next day.
+        day, clock = func.substr(text, ONE, constant(10)), func.substr(text, constant(12), constant(5))
+        is_real_day = or_(
+            func.substr(text, constant(9), constant(2)) < quoted("29"), func.date(day, quoted("+0 days")) == day
+        )
+        seconds = only(and_(is_real_day, clock <= quoted("24:00")), seconds)
         if not fraction:
             return seconds
         tail = func.substr(text, constant(20))

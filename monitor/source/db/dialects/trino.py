@@ -46,6 +46,9 @@ class Trino(Dialect):
     def text_number(self, text: Sql) -> Sql:
         return try_cast(func.trim(text), Double)
 
+    def hex(self, data: Sql) -> Sql:
+        return func.to_hex(data)
+
     def epoch(self, time: Sql) -> Sql:
         return func.to_unixtime(cast(time, _Instant()))
 
