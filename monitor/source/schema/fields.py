@@ -49,6 +49,7 @@ class Field:
     zone: ZoneInfo
     kind: Kind = Kind.UNKNOWN
     per_second: int = 1  # of an epoch number
+    is_decimal: bool = False  # such a number can be too large or too small for a double, and then fail its cast
 
     @property
     def sql(self) -> Sql:
@@ -56,21 +57,23 @@ class Field:
 
     def number(self, dialect: Dialect, sql: Sql) -> Sql:
         """`sql`, which holds this field's values, as a double."""
+        if self.is_decimal:
+            return self.finite(dialect, sql)
         if self.kind is Kind.NUMBER:
             return dialect.number(sql)
         if self.kind is Kind.FLAG:
             return dialect.number(case((sql, ONE), (~sql, ZERO)))
-        return dialect.text_number(sql if self.kind in TEXTS else cast(sql, String))
+        return dialect.text_number(cast(sql, String))  # also text, since an enum would give its position
 
     def finite(self, dialect: Dialect, sql: Sql, limit: float = VALUE_LIMIT) -> Sql:
         """The same, but NULL for NaN, infinities and all else that cannot be computed with."""
-        value = self.number(dialect, sql)
-        size = func.abs(value)
+        value = dialect.number(sql) if self.is_decimal else self.number(dialect, sql)
+        size = func.abs(sql if self.is_decimal else value)
         return case((size.between(constant(1 / limit), constant(limit)), value), (size < ONE, constant(0.0)))
 
     def present(self, sql: Sql) -> Sql:
         """Whether there is a value. An empty cell that was imported as text is none."""
-        return func.trim(sql) != quoted("") if self.kind in TEXTS else sql.is_not(None)
+        return func.trim(cast(sql, String)) != quoted("") if self.kind in TEXTS else sql.is_not(None)
 
 
 def classify(field: Field, sample: Sequence[Any], *, is_instant: bool) -> Field:
@@ -83,7 +86,8 @@ def classify(field: Field, sample: Sequence[Any], *, is_instant: bool) -> Field:
         size = statistics.median(abs(float(value)) for value, own in kinds if own is kind)
         # 1e11 is the year 5138 in seconds, and 1973 in milliseconds.
         per_second = next((unit for unit in (1, 10**3, 10**6) if size < 1e11 * unit), 10**9)
-        return replace(field, kind=kind, per_second=per_second)
+        is_decimal = any(isinstance(value, Decimal) for value, _ in kinds)
+        return replace(field, kind=kind, per_second=per_second, is_decimal=is_decimal)
     return replace(field, kind=Kind.INSTANT if is_instant else kind)
 
 
