@@ -27,7 +27,7 @@ def test_text_times_that_do_not_exist_are_left_out_and_counted(project, any_db):
 
 def test_postgres_numerics_beyond_a_double_are_left_out_or_zero(project, new_db):
     db = new_db("postgres")
-    rows = [(1, T0, 2, 1), (2, T0, 2, "1e400"), (3, T0, "-1e400", 1), (4, T0, 3, "1e-400"), (5, T0, 1, "NaN")]
+    rows = [(1, T0, 2, 1), (2, T0, 2, "1e400"), (3, T0, "-1e400", 1), (4, T0, "1e-400", 3), (5, T0, 1, "NaN")]
     db.create("p", "id int, t instant, v NUMERIC, y NUMERIC", rows)
     assert figures(project.configure(db, **ONE_TABLE), "n", "sae", "excluded") == {"s": (2, 4, {"not_finite": 3})}
 
