@@ -30,7 +30,7 @@ from monitor.cli.output import Format, Row, emit, write_table
 log = logging.getLogger(__name__)
 _METRIC_COLUMNS = (
     *("source", "model", "segment", "value", "window", "end", "n", "mae", "rmse", "bias", "mape", "smape", "wape"),
-    *("mase", "owa", "pinball", "interval_coverage", "matched", "excluded", "reported_at"),
+    *("mase", "rmae", "owa", "pinball", "interval_coverage", "matched", "excluded", "reported_at"),
 )
 _ALERT_COLUMNS = ("source", "model", "alert", "severity", "state", "fired_at", "resolved_at", "summary")
 

@@ -25,7 +25,7 @@ class SourceSettings(Section):
     url: Url | None = Field(None, repr=False)
     timezone: Zone = ZoneInfo("UTC")
     predictions: Predictions
-    actuals: Actuals
+    actuals: Actuals = Actuals()
     segments: OneOrMore[Column] = ()
     bucket: Span = Duration.parse("1h")
     windows: OneOrMore[Span] = ()
@@ -79,8 +79,10 @@ class SourceSettings(Section):
     @cached_property
     def catalog(self) -> Catalog:
         return Catalog.of(
-            levels=sorted(self.predictions.quantiles),
-            season=self.forecast is not None,
+            levels=self.predictions.levels,
+            levels_in_rows=self.predictions.quantile_level is not None,
+            adds_lines=self.actuals.aggregate is not None,
+            season=self.season is not None,
             per_series_scale=self.scale_until is not None,
             benchmark=bool(self.forecast and self.forecast.benchmark),
             matched=self.predictions.time is not None,
@@ -108,6 +110,10 @@ class SourceSettings(Section):
         key = self.predictions.key if self.predictions.time else self.actual_key
         time = self.predictions.time or self.actuals.time
         return next((position for position, column in enumerate(key) if time and column.same_as(time)), None)
+
+    @property
+    def season(self) -> Duration | None:
+        return self.forecast.season if self.forecast else None
 
     @cached_property
     def scale_until(self) -> float | None:
@@ -168,14 +174,16 @@ class SourceSettings(Section):
             raise Misplaced("actuals.key", "must have as many columns as the predictions' key: they join by position")
         if self.actuals.missing is not None and self.actuals.time:
             raise Misplaced("actuals.missing", "an absent actual has no time, so `time` must stand under predictions")
-        if self.forecast and self.time_in_key is None and not self.in_one_table:
+        if self.season and self.time_in_key is None and not self.in_one_table:
             raise Misplaced("forecast", "needs a key that includes the time column, to find a series' earlier actuals")
-        if self.forecast and not self.forecast.season.seconds:
-            raise Misplaced("forecast.season", "must be above 0")
-        if self.forecast and self.bucket.months and not self.forecast.season.calendar_months:
-            season = self.forecast.season
+        if (season := self.season) and self.bucket.months and not season.calendar_months:  # noqa: SIM102
             if season.seconds >= 28 * DAY and season.seconds % (7 * DAY):
                 raise Misplaced("forecast.season", f"{season} never leads from one month to another. Write it in `mo`")
+        if season and self.actuals.aggregate:
+            try:
+                self.grid.count(season)
+            except ValueError as error:
+                raise Misplaced("forecast.season", str(error)) from None
         names = [str(segment) for segment in self.segments]
         names += [
             name for name, on in (("version", self.predictions.version), ("horizon", self.predictions.issued)) if on

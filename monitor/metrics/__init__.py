@@ -26,12 +26,15 @@ class Catalog:
     metrics: tuple[Metric, ...]
     weighted: bool
     fills_actuals: bool
+    adds_lines: bool = False
 
     @classmethod
     def of(
         cls,
         *,
         levels: Sequence[float] = (),
+        levels_in_rows: bool = False,
+        adds_lines: bool = False,
         season: bool = False,
         per_series_scale: bool = False,
         benchmark: bool = False,
@@ -43,11 +46,13 @@ class Catalog:
         if season:
             mase = scaled.MASE_PER_SERIES if per_series_scale else scaled.MASE
             metrics += [mase, scaled.owa(mase)] if benchmark else [mase]
+        if benchmark:
+            metrics.append(scaled.rmae(has_owa=season, per_series=per_series_scale))
         if levels:
-            metrics += [quantile.pinball(levels), *quantile.coverages(levels)]
+            metrics += [quantile.pinball(levels, in_rows=levels_in_rows), *quantile.coverages(levels)]
         if matched:
             metrics.append(point.MATCHED)
-        return cls(tuple(metrics), weighted, fills_actuals)
+        return cls(tuple(metrics), weighted, fills_actuals, adds_lines)
 
     @cached_property
     def terms(self) -> tuple[Term, ...]:
@@ -59,6 +64,7 @@ class Catalog:
         # How many pairs found the older actuals that they need: it shows when the source has purged those.
         reached_back = ["reached_back"] if looks_back else []
         names = [*TALLIES, *(["weight_squared"] if self.weighted else []), *reached_back]
+        names += ["lines"] if self.adds_lines else []  # the actuals' rows that were added up
         return Layout(
             (*names, *(column for term in self.terms for column in term.columns)),
             largest=frozenset(term.name for term in self.terms if term.largest),

@@ -21,6 +21,7 @@ class Pair:
     earlier: Sql  # the actual one season before
     scale: Sql  # the series' mean seasonal change before `scale_until`
     benchmark: Sql  # what the benchmark model predicted
+    quantile_loss: Sql  # with a row for each quantile, their mean pinball loss
 
     def has(self, *others: Sql) -> Sql:
         """Whether the pair is scored and these are known too."""

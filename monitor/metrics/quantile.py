@@ -10,15 +10,19 @@ from monitor.base.sql import ONE, ZERO, Sql, constant, divide
 from monitor.metrics.definition import Metric, Pair, Term
 
 
-def pinball(levels: Sequence[float]) -> Metric:
-    def loss(pair: Pair, level: float) -> Sql:
-        shortfall = pair.y - pair.quantiles[level]
-        return case((shortfall >= ZERO, constant(level)), else_=constant(level - 1)) * shortfall
+def pinball_loss(shortfall: Sql, level: Sql) -> Sql:
+    return case((shortfall >= ZERO, level), else_=level - ONE) * shortfall
+
+
+def pinball(levels: Sequence[float], *, in_rows: bool) -> Metric:
+    def loss(pair: Pair) -> Sql:
+        each = (pinball_loss(pair.y - pair.quantiles[level], constant(level)) for level in levels)
+        return pair.quantile_loss if in_rows else divide(reduce(add, each), constant(float(len(levels))))
 
     term = Term(
         "pinball",
-        lambda pair: divide(reduce(add, (loss(pair, level) for level in levels)), constant(float(len(levels)))),
-        when=lambda pair: pair.has(*pair.quantiles.values()),
+        loss,
+        when=lambda pair: pair.has(pair.quantile_loss) if in_rows else pair.has(*pair.quantiles.values()),
         reason="no_quantile",
     )
     return Metric("pinball", "Mean pinball loss over the quantiles", lambda s: s.mean("pinball"), (term,))

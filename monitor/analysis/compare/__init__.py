@@ -16,7 +16,7 @@ from monitor.store import bucket_sums
 from monitor.store.source_store import SourceStore
 
 # Those of which less is better, and which do not hang on a single pair.
-_DECIDING = ("mae", "rmse", "mse", "mape", "smape", "wape", "rmsle", "mase", "owa", "pinball")
+_DECIDING = ("mae", "rmse", "mse", "mape", "smape", "wape", "rmsle", "mase", "rmae", "owa", "pinball")
 _BASELINES = {MEAN: "(always the mean)", SEASONAL_NAIVE: "(seasonal naive)"}
 _MOST_CONTESTANTS = 50
 

@@ -65,7 +65,7 @@ def _entries(selection: Selection, contestants: Sequence[Contestant]) -> CTE:
     scope, pairs, settings = selection.scope, selection.pairs, selection.scope.settings
     rows = pairs.rows
     columns: dict[str, Sql] = {name: rows.c[name] for name in (*_CARRIED, "moment", "issued") if name in rows.c}
-    columns |= {f"quantile{i}": column for i, column in enumerate(pairs.numbered("quantile"))}
+    columns |= {name: column for name, column in rows.c.items() if name.startswith("quantile")}
     # The series first, so that one sort can serve all the window functions.
     keys = sorted((f"key{i}" for i in range(len(scope.mapping.key))), key=f"key{settings.time_in_key}".__eq__)
     same = [*keys, *([part_of(settings, "horizon")] if scope.mapping.issued else [])]
