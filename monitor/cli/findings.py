@@ -10,7 +10,8 @@ from monitor.cli.console import plain
 from monitor.cli.output import Format, Row, cell_text, emit, write_table
 
 _METRICS = (
-    *("n", "unshared", "mae", "rmse", "bias", "max_error", "mape", "smape", "wape", "rmsle", "r2", "mase", "owa"),
+    *("n", "unshared", "mae", "rmse", "bias", "max_error", "mape", "smape", "wape", "rmsle", "r2"),
+    *("mase", "rmae", "owa"),
     *("pinball", "interval_coverage", "excluded"),
 )
 _SHOWN_VALUES, _BAR = 6, 40
