@@ -13,7 +13,8 @@ from monitor.metrics.definition import Metric
 
 _NEEDS = {
     "mase": "forecast.season",
-    "owa": "forecast.benchmark",
+    "owa": "forecast.season and forecast.benchmark",
+    "rmae": "forecast.benchmark",
     "pinball": "predictions.quantiles",
     "interval_coverage": "two symmetric predictions.quantiles",
     "matched": "`time` under predictions",
