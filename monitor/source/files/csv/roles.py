@@ -46,10 +46,12 @@ class Usage:
             key = p.key if table is p else settings.actual_key
             uses += [(Role.TIME if at == settings.time_in_key else Role.LABEL, part) for at, part in enumerate(key)]
             uses += [(Role.TIME, table.time), (Role.NUMBER, table.value), (Role.STAMP, table.arrived)]
-            required += [*key, table.time, table.value]
+            required += [*key, table.time, *table.values]
             if table is p:
-                uses += [(Role.LABEL, label) for label in (*p.model, p.version)] + [(Role.TIME, p.issued)]
-                uses += [(Role.NUMBER, number) for number in (p.weight, *p.quantiles.values())]
+                uses += [(Role.LABEL, label) for label in (*p.model, p.version, p.quantile_level)] + [
+                    (Role.TIME, p.issued)
+                ]
+                uses += [(Role.NUMBER, number) for number in p.numbers]
         uses.sort(key=lambda use: use[0].value)  # of several roles, the last counts
         return cls(
             {column.name.casefold(): role for role, column in uses if column and not column.sql},
