@@ -8,8 +8,8 @@ from typing import Any
 from sqlalchemy import URL, Connection, Executable, Select, func
 
 from monitor.base.errors import ConfigError
-from monitor.base.sql import ONE
-from monitor.base.times import DAY
+from monitor.base.sql import ONE, constant, only
+from monitor.base.times import DAY, EARLIEST, LATEST
 from monitor.config import SourceSettings
 from monitor.metrics.sums import Chunk
 from monitor.source.changes.tracker import ChangeTracker
@@ -19,9 +19,10 @@ from monitor.source.files.file_sets import Files
 from monitor.source.pairing import totals
 from monitor.source.pairing.join import Scope
 from monitor.source.pairing.pairs import pairs, spans_for
-from monitor.source.schema.fields import Kind, Side
-from monitor.source.schema.mapping import Mapping, resolve
+from monitor.source.schema.fields import NUMBERS, Kind, Side
+from monitor.source.schema.mapping import Mapping
 from monitor.source.schema.names import raw_value
+from monitor.source.schema.resolver import resolve
 from monitor.source.schema.time_column import Bounds, Spans
 from monitor.source.schema.zones import Years, years_of
 
@@ -196,7 +197,8 @@ class Source:
         scope = Scope(self.settings, self.mapping, self.database.dialect, (1970, 1970))
         column = scope.time_column(field)
         unplaced = field.sql.is_(None)
-        if field.kind in (Kind.ISO_TEXT, Kind.NUMBER_TEXT):
-            unplaced = column.seconds().is_(None)
+        if field.kind in (Kind.ISO_TEXT, *NUMBERS):  # also epoch numbers in another unit than the rest
+            least = 1e7 if field.per_second > 1 else EARLIEST
+            unplaced = only(column.seconds().between(constant(least), constant(LATEST))).is_(None)
         count = self.mapping.relation(field.side).select(field.side, func.count()).where(unplaced)
         return int(self.database.rows(count)[0][0])

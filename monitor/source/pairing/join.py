@@ -10,7 +10,8 @@ from monitor.base.sql import Sql
 from monitor.config import SourceSettings
 from monitor.source.db.dialects import Dialect
 from monitor.source.schema.fields import TEXTS, Field, Kind, Side
-from monitor.source.schema.mapping import KeyPart, Mapping
+from monitor.source.schema.keys import KeyPart
+from monitor.source.schema.mapping import Mapping
 from monitor.source.schema.time_column import Bounds, TimeColumn
 from monitor.source.schema.zones import UTC_ZONE, Years
 
@@ -39,6 +40,8 @@ class Scope:
     def key(self, part: KeyPart, side: Side) -> Sql:
         """One side's key column, in the form in which the two sides compare."""
         field = part.a if side == "a" else part.p
+        if part.by_bucket:
+            return self.time_column(field).bucket(self.settings.grid)
         if part.joins_raw or (field.kind in TEXTS and not part.is_time):
             return field.sql
         return self.time_column(field).micros() if part.is_time else self.dialect.text(field.sql)

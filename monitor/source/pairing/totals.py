@@ -38,6 +38,8 @@ def aggregates(catalog: Catalog, pairs: Pairs) -> Aggregates:
     marks = ("joined", "answered", "conflict", "negative_weight", "reached_back")
     sums: dict[str, Sql] = {name: func.count(columns[name]) for name in marks if name in columns}
     sums |= {"predictions": func.count(), "n": func.count(pair.y)}
+    if "lines" in columns:
+        sums["lines"] = func.sum(columns.lines)
     if weight is None:
         sums["weight"] = sums["n"]
     else:
@@ -77,7 +79,7 @@ def by_bucket(settings: SourceSettings, pairs: Pairs) -> tuple[Select[Any], Aggr
 def decode(settings: SourceSettings, sums: Aggregates, rows: Rows) -> tuple[dict[CellKey, Cell], dict[int, Label]]:
     if not rows:
         return {}, {}
-    columns, width = list(zip(*rows, strict=True)), len(settings.predictions.model)
+    columns, width = list(zip(*rows, strict=True)), settings.predictions.name_parts
     values = sums.values(columns[-len(sums.columns) :])
     raw_models, model_codes = _factorize(list(zip(*columns[:width], strict=True)) or [()] * len(rows))
     models = [names.model_name(raw, settings.name) for raw in raw_models]
