@@ -1,4 +1,4 @@
-"""Scale-free forecast metrics: MASE, and OWA against a benchmark model."""
+"""Scale-free forecast metrics: MASE, and rmae and OWA against a benchmark model."""
 
 import numpy as np
 from sqlalchemy import and_, func
@@ -25,14 +25,25 @@ MASE = Metric("mase", _MASE_HELP, lambda s: s.mean("absolute") / s.mean("naive")
 MASE_PER_SERIES = Metric("mase", _MASE_HELP, lambda s: s.mean("scaled"), (SCALED,))
 
 
+def _shared(pair: Pair) -> Sql:
+    return pair.has(pair.benchmark)
+
+
+def rmae(*, has_owa: bool, per_series: bool) -> Metric:
+    # The pooled OWA keeps the same two sums, and with their names a history stored for it has this metric too.
+    own, theirs = ("own_error", "benchmark_error") if per_series else ("own_size", "benchmark_size")
+    terms = (
+        Term(own, lambda pair: func.abs(pair.e), _shared, None if has_owa else "no_benchmark", tally=not has_owa),
+        Term(theirs, lambda pair: func.abs(pair.benchmark - pair.y), _shared, tally=False),
+    )
+    return Metric("rmae", "Mean absolute error relative to the benchmark model's", lambda s: s[own] / s[theirs], terms)
+
+
 def owa(mase: Metric) -> Metric:
     per_series = mase is MASE_PER_SERIES
 
-    def shared(pair: Pair) -> Sql:
-        return pair.has(pair.benchmark)
-
     def scalable(pair: Pair) -> Sql:
-        return and_(shared(pair), pair.scale > ZERO) if per_series else shared(pair)
+        return and_(_shared(pair), pair.scale > ZERO) if per_series else _shared(pair)
 
     def size(pair: Pair, prediction: Sql) -> Sql:
         # The pooled form of MASE has one divisor for both models, which cancels.
@@ -44,8 +55,8 @@ def owa(mase: Metric) -> Metric:
         return np.where(np.isfinite(mase(s)), mean, np.nan)
 
     terms = (
-        Term("own_symmetric", lambda pair: symmetric_error(pair.y, pair.p), shared, reason="no_benchmark"),
-        Term("benchmark_symmetric", lambda pair: symmetric_error(pair.y, pair.benchmark), shared, tally=False),
+        Term("own_symmetric", lambda pair: symmetric_error(pair.y, pair.p), _shared, reason="no_benchmark"),
+        Term("benchmark_symmetric", lambda pair: symmetric_error(pair.y, pair.benchmark), _shared, tally=False),
         Term("own_size", lambda pair: size(pair, pair.p), scalable, tally=False, looks_back=per_series),
         Term("benchmark_size", lambda pair: size(pair, pair.benchmark), scalable, tally=False, looks_back=per_series),
     )

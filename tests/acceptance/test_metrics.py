@@ -34,6 +34,7 @@ def expected_metrics(predictions, actuals, weighted):
     expected, benchmark, known = point_metrics(y, p, w), point_metrics(y, other, w), own.earlier.notna()
     return expected | {
         "mase": expected["mae"] / np.average((y - own.earlier).abs()[known], weights=w[known]),
+        "rmae": expected["mae"] / benchmark["mae"],
         "owa": (expected["smape"] / benchmark["smape"] + expected["mae"] / benchmark["mae"]) / 2,
         "pinball": np.mean(
             [mean_pinball_loss(y, q, alpha=a, sample_weight=w) for a, q in ((0.1, own.low), (0.5, p), (0.9, own.high))]

@@ -65,3 +65,78 @@ def test_enum_of_numbers_gives_its_value_and_not_its_position(project, new_db, k
     db.execute(f"CREATE TABLE p (id INT, t DATE, v FLOAT, y {enum})")
     db.insert("p", [(i, T0.date(), 11, y) for i, y in enumerate(["0", "5", "10"])])
     assert figures(project.configure(db, **ONE_TABLE), "n", "sae") == {"s": (3, 18)}
+
+
+ID = "6f9619ff-8b86-d011-b42d-00c04fc964ff"
+TYPED_KEYS = [
+    ("*", "int", "106", "text", "'106.0'"),
+    ("*", "float", "106", "text", "'106'"),
+    ("*", "text", "'01'", "DECIMAL(9,2)", "1"),
+    ("*", "int", "1234567890123456789", "text", "'1234567890123456789'"),
+    ("postgres duckdb", "BOOLEAN", "true", "int", "1"),
+    ("postgres duckdb", "UUID", f"'{ID}'", "text", f"'{ID.upper()}'"),
+    ("postgres", "UUID", f"'{ID}'", "BYTEA", f"'\\x{ID.replace('-', '')}'"),
+    ("sqlite mariadb", "BINARY(16)", f"X'{ID.replace('-', '')}'", "text", f"'{ID}'"),
+]
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgres", "mariadb", "duckdb"])
+def test_keys_that_name_the_same_thing_in_another_type_join(project, new_db, kind):
+    keys = [key for key in TYPED_KEYS if key[0] == "*" or kind in key[0]]
+    db, names = new_db(kind), [f"k{i}" for i in range(len(keys))]
+    for table, at in (("p", 1), ("a", 3)):
+        db.create(table, ", ".join(f"k{i} {key[at]}" for i, key in enumerate(keys)) + ", t date, v float, y float")
+        row = ", ".join(key[at + 1] for key in keys) + ", '2024-03-04', 2, 1"
+        db.execute(f"INSERT INTO {table} VALUES ({row})")
+    db.execute(f"INSERT INTO a VALUES ({row.replace('56789', '56788')}0)")  # equal as doubles, but another key
+    assert figures(project.configure(db, predictions=P | {"key": names}, actuals=A), "n", "mae") == {"s": (1, 1)}
+
+
+def test_ids_that_pandas_wrote_beside_a_gap_join(project):
+    (project.directory / "p1.csv").write_text("id,t,v\n105,2024-03-04,2\n1.50,2024-03-04,2\n")
+    (project.directory / "p2.csv").write_text("id,t,v\n106.0,2024-03-04,2\n,2024-03-04,2\n107.0,2024-03-04,2\n")
+    (project.directory / "a.csv").write_text("id,y\n105,1\n106,1\n107,1\n1.5,9\n")
+    project.configure(predictions=P | {"table": None, "file": "p*.csv"}, actuals={"file": "a.csv", "value": "y"})
+    assert figures(project, "n", "mae") == {"s": (3, 1)}
+
+
+def test_text_key_that_mostly_looks_like_dates_joins_every_row(project, db):
+    keys = [f"{1700 + i}-01-01" for i in range(300)] + ["backfill", "2024-01-01-b", "2024-01-01-c"]
+    db.create("p", "id text, t instant, v float", [(key, T0, i + 1) for i, key in enumerate(keys)])
+    db.create("a", "id text, y float", [(key, i) for i, key in enumerate(keys)])
+    assert figures(project.configure(db, predictions=P, actuals=A), "n", "mae") == {"s": (303, 1)}
+
+
+def test_keys_whose_types_cannot_meet_are_named_from_both_sides(project, new_db):
+    db = new_db("duckdb")
+    db.create("p", "id UUID, t instant, v float", [(ID, T0, 1)])
+    db.create("a", "ref int, y float", [(7, 1)])
+    result = project.configure(db, predictions=P, actuals=A | {"key": "ref"}).call("run", "--once")
+    assert result.status == 2
+    assert f"in p, id holds UUIDs such as '{ID}', and in a, ref holds numbers such as '7'" in result.err
+
+
+@pytest.mark.parametrize("first", [2015, 540, 19_786, 202_403])
+def test_time_too_small_for_an_epoch_is_refused_by_name(project, sqlite, first):
+    sqlite.create("p", "id int, t int, v float, y float", [(i, first + i, 2, 1) for i in range(5)])
+    result = project.configure(sqlite, **ONE_TABLE).call("run", "--once")
+    assert (result.status, f"t holds numbers such as '{first}'" in result.err) == (2, True)
+
+
+@pytest.mark.parametrize(("usual", "stray"), [(1, 1000), (1000, 1), (1, None)])
+def test_times_unlike_the_sample_are_counted(project, sqlite, usual, stray):
+    seconds = int(T0.timestamp())
+    rows = [(i, seconds * usual, 2, 1) for i in range(300)] + [(300, seconds * stray if stray else T0, 2, 1)]
+    sqlite.create("p", "id int, t int, v float, y float", rows)
+    assert findings(project.configure(sqlite, **ONE_TABLE))["time"]["value"] == 1
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "word"),
+    [("INTERVAL", "5 minutes", "intervals"), ("MONEY", "4.5", "money"), ("INT[]", "{1}", "lists")],
+)
+def test_postgres_value_of_another_type_is_named_with_its_cure(project, new_db, column, value, word):
+    db = new_db("postgres")
+    db.create("p", f"id int, t instant, v float, y {column}", [(1, T0, 2, value)])
+    result = project.configure(db, **ONE_TABLE).call("run", "--once")
+    assert (result.status, f"y holds {word}" in result.err, "{sql: …}" in result.err) == (2, True, True)

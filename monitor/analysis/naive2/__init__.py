@@ -47,7 +47,7 @@ class Request:
             raise UsageError(f"{settings.place}: naive2 needs time series: a key that includes the time column")
         if not (before := before or (configured.scale_until if configured else None)):
             raise UsageError("say with --before TIME where the history ends and the forecasts begin")
-        if not (season := season or (str(configured.season) if configured else None)):
+        if not (season := season or (str(settings.season) if settings.season else None)):
             raise UsageError("say with --season how long a season is, as in 24h, 7d or 12mo")
         option = "--before"
         try:
@@ -152,5 +152,9 @@ def _row(source: Source, request: Request, keys: dict[int, object], time: object
         row[(table.time and table.time.name) or "time"] = time
     if table.issued and source.mapping.issued:
         row[table.issued.name or "issued"] = _as_stored(int(request.before * MICRO), source.mapping.issued)
+    if table.quantile_level:
+        row[table.quantile_level.name or "quantile_level"] = 0.5
+    if not table.value:  # a column for each model
+        return row | {request.model: value}
     row[(len(table.model) == 1 and table.model[0].name) or "model"] = request.model
     return row | {table.value.name or "value": value}

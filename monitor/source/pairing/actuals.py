@@ -6,27 +6,31 @@ from monitor.base.sql import Sql, constant, divide, only
 from monitor.base.times import DAY
 from monitor.config import SourceSettings
 from monitor.source.pairing.join import JoinedRows, Scope
+from monitor.source.pairing.lines import add_up
 from monitor.source.pairing.repeats import STAMPS, merge_repeats
 from monitor.source.schema.fields import Field
 from monitor.source.schema.time_column import MICRO, MONTH_SLOT, TimeColumn
 
 
 def season_months(settings: SourceSettings) -> int:
-    assert settings.forecast
-    season = settings.forecast.season
+    season = settings.season
+    assert season
     return season.calendar_months if settings.bucket.months else season.months
 
 
 def season_step(settings: SourceSettings) -> Sql:
     """One season on the scale of `season_position`."""
-    assert settings.forecast
-    return constant(MICRO * (season_months(settings) * MONTH_SLOT or settings.forecast.season.seconds))
+    assert settings.season
+    if settings.actuals.aggregate:
+        return constant(float(settings.grid.count(settings.season)))
+    return constant(MICRO * (season_months(settings) * MONTH_SLOT or settings.season.seconds))
 
 
 def season_reach(settings: SourceSettings) -> tuple[float, float]:
     """The least and the most seconds that lie between an actual and the one a season earlier."""
-    assert settings.forecast
-    months, seconds = season_months(settings), settings.forecast.season.seconds
+    if not settings.season:
+        return 0, 0
+    months, seconds = season_months(settings), settings.season.seconds
     slack = 6 * DAY if months else 2 * 3600 if settings.grid.follows_calendar else 0
     return seconds - slack, seconds + slack
 
@@ -36,8 +40,10 @@ def _counts_instants(settings: SourceSettings) -> bool:
 
 
 def season_position(settings: SourceSettings, column: TimeColumn) -> Sql:
-    assert settings.forecast
-    in_days = settings.grid.follows_calendar and settings.forecast.season.seconds % DAY == 0
+    assert settings.season
+    if settings.actuals.aggregate:
+        return column.bucket(settings.grid)
+    in_days = settings.grid.follows_calendar and settings.season.seconds % DAY == 0
     return column.position(settings.grid, months=season_months(settings) > 0, calendar=in_days)
 
 
@@ -71,6 +77,13 @@ def known_actuals(scope: Scope, span: str) -> Subquery:
         # In one table, a later prediction that still waits for its actual must not displace a known one.
         columns[name] = rows.stamp(stamp) if mapping.actuals else only(answered, rows.stamp(stamp))
     listed = scope.layer(rows.select(columns).where(rows.has_actual_row))
+    if mapping.adds_lines:
+        same, sums = [listed.c[name] for name in (*series, "position", "bucket")], add_up(listed.c.y, listed.c.answered)
+        return (
+            select(*same, func.min(listed.c.answered).label("answered"), sums["total"].label("y"))
+            .group_by(*same)
+            .subquery()
+        )
     # On a local calendar two instants can share a position; else a unique key leaves nothing to merge.
     if rows.a is rows.p and mapping.actuals and mapping.actuals_are_unique and _counts_instants(settings):
         return select(*(listed.c[name] for name in (*series, "position", "answered", "bucket", "y"))).subquery()

@@ -12,6 +12,8 @@ from monitor.config import SourceSettings
 from monitor.metrics.definition import Pair
 from monitor.source.pairing import actuals
 from monitor.source.pairing.join import JoinedRows, Scope
+from monitor.source.pairing.levels import gather_levels
+from monitor.source.pairing.lines import join_totals
 from monitor.source.pairing.repeats import STAMPS, merge_repeats
 from monitor.source.schema.fields import WEIGHT_LIMIT
 from monitor.source.schema.names import is_model
@@ -41,7 +43,9 @@ class Pairs:
     def pair(self) -> Pair:
         quantiles = dict(zip(self.levels, self.numbered("quantile"), strict=True))
         y, p, earlier, scale, benchmark = map(self.column, ("y", "p", "earlier", "scale", "benchmark"))
-        return Pair(y, p, self.rows.c.get("e", p - y), quantiles, earlier, scale, benchmark)
+        return Pair(
+            y, p, self.rows.c.get("e", p - y), quantiles, earlier, scale, benchmark, self.column("quantile_loss")
+        )
 
 
 def spans_for(settings: SourceSettings, start: float, stop: float) -> Spans:
@@ -49,7 +53,7 @@ def spans_for(settings: SourceSettings, start: float, stop: float) -> Spans:
     spans = {"pairs": (start, stop)}
     if settings.scale_until is not None:
         spans["training"] = (EARLIEST, settings.scale_until)
-    elif settings.forecast:
+    elif settings.season:
         least, most = actuals.season_reach(settings)
         grid = settings.grid  # whole buckets, since `missing` asks whether a bucket holds an actual
         spans["earlier"] = (grid.start(grid.bucket(start - most)), grid.start(grid.bucket(stop - least - 1e-3) + 1))
@@ -76,16 +80,18 @@ def pairs(scope: Scope, *, some_models: bool = False, key_range: bool = False, d
 def _merge(scope: Scope, joined: JoinedRows, columns: dict[str, Sql], detail: bool, time_may_move: bool) -> Pairs:
     """One row for each pair, however often the tables repeat it."""
     settings, mapping = scope.settings, scope.mapping
-    if detail or settings.forecast or not mapping.pairs_are_unique:
+    is_unique = mapping.predictions_are_unique and (mapping.actuals_are_unique or mapping.adds_lines)
+    if detail or settings.forecast or not is_unique:
         columns |= joined.keys | {"moment": joined.time_column(mapping.time).micros()}
-        if settings.forecast:
+        columns |= {f"key{i}": columns["moment"] for i, part in enumerate(mapping.key) if part.by_bucket}
+        if settings.season:
             columns["position"] = actuals.season_position(settings, joined.time_column(mapping.time))
-    if mapping.pairs_are_unique:
-        return _complete(scope, scope.layer(joined.select(columns)))
+    if is_unique:
+        return _complete(scope, _fill(scope, scope.layer(joined.select(columns))))
 
     if mapping.issued:
         columns["issued"] = joined.time_column(mapping.issued).micros()
-    stamps = filter(None, [mapping.prediction_stamp, mapping.actual_stamp])
+    stamps = filter(None, [mapping.prediction_stamp, None if mapping.adds_lines else mapping.actual_stamp])
     columns |= {name: joined.stamp(stamp) for name, stamp in zip(STAMPS, stamps, strict=False)}
     version = [part_of(settings, "version")] if mapping.version else []
     identity = [*joined.keys, *joined.models, *version, *(["issued"] if mapping.issued else [])]
@@ -93,11 +99,16 @@ def _merge(scope: Scope, joined: JoinedRows, columns: dict[str, Sql], detail: bo
     if not time_may_move:
         identity.append(timed.pop(0))
     listed = scope.layer(joined.select(columns))
-    merged = merge_repeats(scope.dialect, listed, identity, timed, time_may_move=time_may_move)
+    merged = merge_repeats(
+        scope.dialect, listed, [*identity, *["level"] * bool(mapping.level)], timed, time_may_move=time_may_move
+    )
     if time_may_move:
         start, stop = (scope.bounds.parameter(lambda spans, end=end: spans["pairs"][end] * MICRO) for end in (0, 1))  # type: ignore[misc]
         merged = select(merged).where(merged.c.moment >= start, merged.c.moment < stop).subquery()
-    return _complete(scope, merged)
+    rows = _fill(scope, merged)
+    if mapping.level:
+        rows = gather_levels(rows, [*identity, *timed], settings.predictions.levels)
+    return _complete(scope, rows)
 
 
 def part_of(settings: SourceSettings, breakdown: str) -> str:
@@ -106,7 +117,7 @@ def part_of(settings: SourceSettings, breakdown: str) -> str:
 
 def _join(scope: Scope, some_models: bool, key_range: bool, time_may_move: bool) -> JoinedRows:
     mapping, position = scope.mapping, scope.settings.time_in_key
-    p_where: list[Sql] = []
+    p_where: list[Sql] = [mapping.level.sql.is_not(None)] if mapping.level else []
     a_where: list[Sql] = []
     if some_models:
         models = bindparam("models", expanding=True, type_=NullType())
@@ -121,6 +132,8 @@ def _join(scope: Scope, some_models: bool, key_range: bool, time_may_move: bool)
         a_where.append(scope.within(mapping.key[position].a, "pairs"))
     else:
         (a_where if mapping.time.side == "a" else p_where).append(scope.within(mapping.time, "pairs"))
+    if mapping.adds_lines:
+        return join_totals(scope, p_where, a_where)
     if time_may_move:
         return scope.with_rivals(p_where, a_where)
     return scope.join(p_where, a_where, outer=mapping.time.side == "p")
@@ -130,13 +143,12 @@ def _values(scope: Scope, rows: JoinedRows) -> dict[str, Sql]:
     mapping, settings = scope.mapping, scope.settings
     columns = rows.models | {
         "bucket": rows.time_column(mapping.time).bucket(settings.grid),
-        "y": rows.finite(mapping.actual),
-        "p": rows.finite(mapping.prediction),
+        "p": rows.finite(mapping.at_level or mapping.prediction),
         "joined": only(rows.has_actual_row),
-        "answered": only(and_(rows.has_actual_row, mapping.actual.present(rows.raw(mapping.actual)))),
+        **_actual(scope, rows),
     }
-    if mapping.actual.side == "both":  # such an expression can have a value without an actual
-        columns["y"] = only(rows.has_actual_row, columns["y"])
+    if mapping.level:
+        columns["level"] = rows.raw(mapping.level)
     if mapping.weight:
         columns["weight"] = mapping.weight.finite(scope.dialect, rows.raw(mapping.weight), WEIGHT_LIMIT)
     columns |= {f"quantile{i}": rows.finite(field) for i, field in enumerate(mapping.quantiles)}
@@ -152,19 +164,37 @@ def _values(scope: Scope, rows: JoinedRows) -> dict[str, Sql]:
     return columns
 
 
+def _actual(scope: Scope, rows: JoinedRows) -> dict[str, Sql]:
+    if scope.mapping.adds_lines:
+        return {"y": rows.a.c.total, "answered": only(rows.a.c.lines.is_not(None)), "lines": rows.a.c.lines}
+    actual = scope.mapping.actual
+    y = rows.finite(actual)
+    return {
+        "y": only(rows.has_actual_row, y) if actual.side == "both" else y,  # which can have a value without an actual
+        "answered": only(and_(rows.has_actual_row, actual.present(rows.raw(actual)))),
+    }
+
+
+def _fill(scope: Scope, rows: FromClause) -> FromClause:
+    """With `missing`, give that value to the predictions without an actual in a bucket that holds some."""
+    if (missing := scope.settings.actuals.missing) is None:
+        return rows
+    held = actuals.held_buckets(scope, "pairs")
+    is_filled = and_(rows.c.answered.is_(None), held.c.bucket.is_not(None))
+    columns: dict[str, Sql] = dict(rows.c.items())
+    columns["y"] = case((is_filled, constant(missing)), else_=rows.c.y)
+    columns["answered"] = case((is_filled, ONE), else_=rows.c.answered)
+    filled = select(*(sql.label(name) for name, sql in columns.items()))
+    return filled.select_from(rows.outerjoin(held, held.c.bucket == rows.c.bucket)).cte()
+
+
 def _complete(scope: Scope, rows: FromClause) -> Pairs:
     """Add what a pair takes from other rows, and decide whether it is scored."""
-    settings, missing = scope.settings, scope.settings.actuals.missing
+    settings = scope.settings
     columns: dict[str, Sql] = dict(rows.c.items())
     source: FromClause = rows
-    if missing is not None:
-        held = actuals.held_buckets(scope, "pairs")
-        source = source.outerjoin(held, held.c.bucket == rows.c.bucket)
-        is_filled = and_(rows.c.answered.is_(None), held.c.bucket.is_not(None))
-        columns["y"] = case((is_filled, constant(missing)), else_=rows.c.y)
-        columns["answered"] = case((is_filled, ONE), else_=rows.c.answered)
     forecast = settings.forecast if scope.looks_back else None
-    if forecast:
+    if forecast and forecast.season:
         source, looked_up = _look_back(scope, rows, source)
         columns |= looked_up
 
@@ -174,7 +204,9 @@ def _complete(scope: Scope, rows: FromClause) -> Pairs:
         keys = [rows.c[f"key{i}"] for i in range(len(scope.mapping.key))]
         models = [rows.c[f"model{i}"] for i in range(len(scope.mapping.model))]
         is_benchmark = and_(is_model(models, forecast.benchmark, settings.name), is_sound)
-        same_forecast = [*keys, rows.c.moment, *horizon]
+        # Where the key alone names the actual, two models may have logged their answers a moment apart.
+        is_event = scope.mapping.actuals and settings.time_in_key is None
+        same_forecast = [*keys, rows.c.bucket if is_event else rows.c.moment, *horizon]
         columns["benchmark"] = func.avg(only(is_benchmark, rows.c.p)).over(partition_by=same_forecast)
     if "conflict" in rows.c:
         columns["conflict"] = only(columns["answered"].is_not(None), rows.c.conflict)
@@ -185,7 +217,7 @@ def _complete(scope: Scope, rows: FromClause) -> Pairs:
     columns["y"] = only(is_usable, columns["y"])
     columns["e"] = rows.c.p - columns["y"]  # once, rather than in each of a dozen sums
     complete = select(*(sql.label(name) for name, sql in columns.items())).select_from(source)
-    return Pairs(scope.dialect.once(complete).subquery("pairs"), tuple(sorted(settings.predictions.quantiles)))
+    return Pairs(scope.dialect.once(complete).subquery("pairs"), tuple(settings.predictions.levels))
 
 
 def _look_back(scope: Scope, rows: FromClause, source: FromClause) -> tuple[FromClause, dict[str, Sql]]:

@@ -11,6 +11,7 @@ from monitor.config.tables import Forecast
 from monitor.source.pairing import actuals
 from monitor.source.queries.selection import key_value, time_value
 from monitor.source.reader import Source
+from monitor.source.schema.time_column import MICRO
 
 _MOST_ROWS = 2_000_000
 # With a season of one second, an actual's `position` is plainly its instant, whatever the calendar.
@@ -22,6 +23,7 @@ def past_actuals(source: Source, start: float, stop: float) -> tuple[pd.DataFram
     mapping = source.open()
     scope = source.scope(start, stop)
     scope = replace(scope, settings=source.settings.model_copy(update={"forecast": _BY_INSTANT}))
+    grid, by_bucket = source.settings.grid, source.settings.actuals.aggregate
     known, names = actuals.filled_actuals(scope, "past"), actuals.series_columns(scope)
     parts = {int(name.removeprefix("key")): known.c[name] for name in names}
     side = {i: mapping.key[i].a if mapping.actual.side == "a" else mapping.key[i].p for i in parts}
@@ -38,7 +40,7 @@ def past_actuals(source: Source, start: float, stop: float) -> tuple[pd.DataFram
     frame = pd.DataFrame(
         {
             "series": [numbers.setdefault(tuple(row[2:]), len(numbers)) for row in rows],
-            "micros": [int(row[0]) for row in rows],
+            "micros": [int(grid.start(row[0]) * MICRO if by_bucket else row[0]) for row in rows],
             "y": [float(row[1]) for row in rows],
         }
     )

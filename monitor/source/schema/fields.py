@@ -5,10 +5,12 @@ import statistics
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from dataclasses import field as option
 from datetime import date, datetime
 from decimal import Decimal
 from enum import Enum, auto
 from typing import Any, Literal
+from uuid import UUID
 from zoneinfo import ZoneInfo
 
 from sqlalchemy import String, case, cast, func, literal_column
@@ -33,27 +35,43 @@ class Kind(Enum):
     INSTANT = auto()
     LOCAL = auto()  # a timestamp without a zone
     DATE = auto()
+    UUID = auto()
+    BYTES = auto()
     OTHER = auto()
 
 
 TEXTS = (Kind.TEXT, Kind.NUMBER_TEXT, Kind.ISO_TEXT)
 TIMES = (Kind.ISO_TEXT, Kind.INSTANT, Kind.LOCAL, Kind.DATE)
 NUMBERS = (Kind.NUMBER, Kind.NUMBER_TEXT)
+_KIND_WORDS = (
+    dict.fromkeys(TEXTS, "text")
+    | {Kind.NUMBER: "numbers", Kind.FLAG: "booleans", Kind.UUID: "UUIDs", Kind.BYTES: "binary values"}
+    | {Kind.INSTANT: "timestamps", Kind.LOCAL: "timestamps", Kind.DATE: "dates"}
+)
 
 
 @dataclass(frozen=True)
 class Field:
-    code: str  # SQL, valid where its side's table is named `p` or `a`
+    code: str  # SQL, valid where its side's table is named `p` or `a`; where `computed`, it only tells fields apart
     side: Side
     column: str | None  # the column's name, unless it is an expression
     zone: ZoneInfo
     kind: Kind = Kind.UNKNOWN
     per_second: int = 1  # of an epoch number
     is_decimal: bool = False  # such a number can be too large or too small for a double, and then fail its cast
+    computed: Sql | None = option(default=None, compare=False)
 
     @property
     def sql(self) -> Sql:
-        return literal_column(self.code)
+        return literal_column(self.code) if self.computed is None else self.computed
+
+    @property
+    def is_plain_number(self) -> bool:
+        return self.kind is Kind.NUMBER and not self.is_decimal
+
+    def derived(self, how: str, sql: Sql, kind: Kind) -> "Field":
+        """A field of the same table that we compute."""
+        return Field(f"{self.code} {self.kind.name} {how}", self.side, None, self.zone, kind, computed=sql)
 
     def number(self, dialect: Dialect, sql: Sql) -> Sql:
         """`sql`, which holds this field's values, as a double."""
@@ -91,6 +109,10 @@ def classify(field: Field, sample: Sequence[Any], *, is_instant: bool) -> Field:
     return replace(field, kind=Kind.INSTANT if is_instant else kind)
 
 
+def numbers_in(sample: Sequence[Any]) -> list[float]:
+    return [float(value) for value in sample if _kind_of(value) in NUMBERS]
+
+
 def spells_dates(sample: Sequence[Any]) -> bool:
     """Whether numbers are dates like 20240131, which as epoch seconds would all fall in 1970."""
     pattern = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{2}|\d{4}|\d{6})?"
@@ -99,9 +121,27 @@ def spells_dates(sample: Sequence[Any]) -> bool:
     return bool(values) and all(re.fullmatch(pattern, value) for value in values)
 
 
+def type_words(value: Any) -> str:
+    """What a message calls the type of a value from a driver."""
+    if isinstance(value, str) and re.fullmatch(r"[-(]*[$€£¥][\d.,]+\)?|-?[\d., ]+[$€£¥]", value):
+        return "money"
+    others = {
+        "timedelta": "intervals",
+        "time": "clock times",
+        "list": "lists",
+        "tuple": "lists",
+        "dict": "JSON objects",
+    }
+    return _KIND_WORDS.get(_kind_of(value)) or others.get(type(value).__name__, f"{type(value).__name__} values")
+
+
 def _kind_of(value: Any) -> Kind:
-    if isinstance(value, bool):
+    if isinstance(value, bool) or value in (b"\0", b"\1"):  # the latter is MySQL's BIT(1)
         return Kind.FLAG
+    if isinstance(value, UUID):
+        return Kind.UUID
+    if isinstance(value, bytes | memoryview):
+        return Kind.BYTES
     if isinstance(value, int | float | Decimal):
         return Kind.NUMBER
     if isinstance(value, datetime):

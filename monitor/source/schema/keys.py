@@ -1,0 +1,95 @@
+"""One column of the key on both sides, in a form in which what names the same thing is equal."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import BigInteger, String, and_, case, cast, func
+
+from monitor.base.sql import ONE, Sql, constant, quoted
+from monitor.source.db.dialects import Dialect
+from monitor.source.schema.fields import ISO_TIME, NUMBERS, TEXTS, TIMES, Field, Kind
+
+_LOCAL = (Kind.LOCAL, Kind.DATE)
+_COUNTS = (Kind.NUMBER, Kind.FLAG)
+_HEX = re.compile(r"[0-9a-fA-F-]{16,}")
+Samples = tuple[Sequence[Any], Sequence[Any]]
+
+
+@dataclass(frozen=True)
+class KeyPart:
+    p: Field
+    a: Field
+    is_time: bool
+    by_bucket: bool = False  # times join if they lie in one bucket
+
+    @property
+    def joins_raw(self) -> bool:
+        """Whether the two columns compare rightly as they are, which lets an index serve the join."""
+        p, a = self.p, self.a
+        if self.by_bucket or p.computed is not None:
+            return False
+        if self.is_time:
+            same_unit = (p.kind, p.per_second) == (a.kind, a.per_second)
+            return same_unit and (p.kind in (Kind.INSTANT, Kind.NUMBER) or (p.kind in _LOCAL and p.zone == a.zone))
+        return p.kind is not Kind.UNKNOWN and (p.kind is a.kind or (p.kind in TEXTS and a.kind in TEXTS))
+
+
+def holds_times(p: Field, a: Field, samples: Samples) -> bool:
+    """Text is compared as text, which loses no row, unless it is all times and they are spelled in several ways."""
+    if {p.kind, a.kind} <= {*TEXTS, Kind.UNKNOWN}:
+        values = [str(value) for sample in samples for value in sample]
+        return all(map(ISO_TIME.fullmatch, values)) and len({re.sub(r"\d", "0", value) for value in values}) > 1
+    return p.kind in TIMES or a.kind in TIMES
+
+
+def can_meet(p: Field, a: Field, *, is_time: bool) -> bool:
+    kinds = {p.kind, a.kind}
+    if Kind.UNKNOWN in kinds or len(kinds) == 1:
+        return True
+    if is_time:
+        return kinds <= {*TIMES, *NUMBERS}
+    return bool(kinds & set(TEXTS)) or kinds in (set(_COUNTS), {Kind.UUID, Kind.BYTES})
+
+
+def comparable(dialect: Dialect, p: Field, a: Field, samples: Samples, *, in_files: bool) -> KeyPart:
+    """For a key that is no time."""
+    kinds = {p.kind, a.kind}
+    spell: Callable[[Dialect, Field], Sql]
+    texts = [value for sample in samples for value in sample if isinstance(value, str)]
+    sizes = {len(value) for sample in samples for value in sample if isinstance(value, bytes | memoryview)}
+    is_hex = all(_HEX.fullmatch(text) and len(text.replace("-", "")) / 2 in sizes for text in texts)
+    if in_files and kinds <= set(TEXTS):
+        spell = _without_fraction
+    elif len(kinds) == 1 or Kind.UNKNOWN in kinds:
+        return KeyPart(p, a, is_time=False)
+    elif kinds & set(_COUNTS):
+        spell = _as_whole_number
+    elif Kind.UUID in kinds or (Kind.BYTES in kinds and is_hex):
+        spell = _as_hex
+    else:
+        return KeyPart(p, a, is_time=False)
+    p, a = (field.derived("as a key", spell(dialect, field), Kind.TEXT) for field in (p, a))
+    return KeyPart(p, a, is_time=False)
+
+
+def _without_fraction(_: Dialect, field: Field) -> Sql:
+    """A file has no types, and pandas writes 106 as `106.0` when its column has a gap."""
+    text = cast(field.sql, String)
+    whole = func.regexp_replace(text, quoted("^(-?[0-9]+)[.]0$"), quoted(r"\1"))
+    return case((func.ends_with(text, quoted(".0")), whole), else_=text)
+
+
+def _as_whole_number(dialect: Dialect, field: Field) -> Sql:
+    """106, 106.00 and '0106' give '106'. A double would round longer numbers, so those keep their own digits."""
+    number = field.number(dialect, field.sql)
+    is_whole = and_(func.abs(number) < constant(1e15), number == dialect.floor(number))
+    whole = case((is_whole, cast(cast(number, BigInteger), String)), else_=cast(field.sql, String))
+    words = {quoted("true"): cast(ONE, String), quoted("false"): quoted("0")}
+    return case(words, value=func.lower(cast(field.sql, String)), else_=whole) if field.kind is Kind.TEXT else whole
+
+
+def _as_hex(dialect: Dialect, field: Field) -> Sql:
+    text = dialect.hex(field.sql) if field.kind is Kind.BYTES else cast(field.sql, String)
+    return func.lower(func.replace(text, quoted("-"), quoted("")))
