@@ -69,7 +69,7 @@ def rebuild(
     with writing(Store(settings.store)) as store, progress() as show:
         if lost := rebuild(chosen, store, time.time(), show, force=force):
             log.warning("%s", lost)
-        with closing(Monitor(chosen, store, destinations=notifier.destinations)) as monitor:
+        with closing(Monitor(chosen, store, notifier=notifier)) as monitor:
             monitor.cycle()
     log.info("source %s: rebuilt, %d model(s)", source, len(monitor.snapshot.models))
 
