@@ -15,7 +15,7 @@ from monitor.base.errors import MonitorError
 from monitor.base.times import iso, roughly
 from monitor.export.snapshot import Snapshot
 from monitor.metrics.definition import Metric
-from monitor.notify.delivery import explain_command
+from monitor.notify.message import explain_command
 from monitor.store.database import Store
 from monitor.web.chart import sparkline
 from monitor.web.model_page import ModelPage
