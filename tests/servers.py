@@ -257,6 +257,29 @@ class Postgres(Database):
         return [require("postgres"), "-D", "data", "-h", HOST, "-p", str(self.port), "-k", "", "-c", "fsync=off"]
 
 
+class PgBouncer(Server):
+    """A pooler in transaction mode, in front of all of a server's databases."""
+
+    account = "nobody"
+
+    def __init__(self, postgres: Postgres) -> None:
+        super().__init__()
+        self._behind = postgres.port
+
+    def _prepare(self) -> None:
+        users = self._write("users", f'"{USER}" "{PASSWORD}"\n')
+        settings = {"listen_addr": HOST, "listen_port": self.port, "unix_socket_dir": "", "pool_mode": "transaction"}
+        settings |= {"auth_type": "scram-sha-256", "auth_file": users}
+        lines = "".join(f"{key} = {value}\n" for key, value in settings.items())
+        self._write("pgbouncer.ini", f"[databases]\n* = host={HOST} port={self._behind}\n[pgbouncer]\n{lines}")
+
+    def _command(self) -> list[Any]:
+        return [require("pgbouncer"), "pgbouncer.ini"]
+
+    def _ready(self) -> bool:
+        return "process up" in self.log()
+
+
 class MariaDB(Database):
     driver = "mysql+pymysql"
     admin_database = "mysql"
@@ -359,9 +382,13 @@ class Trino(Server):
 
 
 class Webhook:
-    """Records the JSON body of every POST in `bodies`, which a restart keeps. Clear `answers` to make it hang."""
+    """Records the JSON body of every POST in `bodies`, which a restart keeps. Clear `answers` to make it hang.
 
-    def __init__(self) -> None:
+    `judge` gets the path and the body, and gives the status. A body that it refuses is not recorded.
+    """
+
+    def __init__(self, judge: Callable[[str, Any], int] = lambda path, body: 200) -> None:
+        self.judge = judge
         self.port = free_port()
         self.url = f"http://{HOST}:{self.port}/"
         self.bodies: list[Any] = []
@@ -376,16 +403,20 @@ class Webhook:
         self.stop()
 
     def start(self) -> Self:
-        bodies, answers = self.bodies, self.answers
+        bodies, answers, judge = self.bodies, self.answers, self.judge
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self) -> None:
-                bodies.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+                body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+                if (status := judge(self.path, body)) < 300:
+                    bodies.append(body)
+                reply = b'{"ok": true, "requestId": "r"}' if status == 202 else b"ok"
                 answers.wait()
                 with suppress(OSError):  # the sender may have given up
-                    self.send_response(200)
-                    self.send_header("Content-Length", "0")
+                    self.send_response(status)
+                    self.send_header("Content-Length", str(len(reply)))
                     self.end_headers()
+                    self.wfile.write(reply)
 
             def log_message(self, *_: object) -> None:
                 pass

@@ -1,16 +1,22 @@
-"""The `source_down` alert."""
+"""The `source_down` alert: cycles fail, whatever the cause, and so nothing can be told about the models."""
 
 from monitor.alerts.alert import Alert, Subject, breach, clear
+from monitor.config import SourceSettings
 
 SOURCE_DOWN = Subject("", "source_down")
 FAILURES_FOR_DOWN = 3
 
 
-def check_source(alert: Alert | None, failures: int, error: str, now: float) -> Alert | None:
+def subject_of(settings: SourceSettings) -> Subject:
+    return SOURCE_DOWN._replace(severity=settings.source_down.severity)
+
+
+def check_source(settings: SourceSettings, alert: Alert | None, failures: int, error: str, now: float) -> Alert | None:
+    if any(start <= now < stop for start, stop in settings.muted(SOURCE_DOWN.name, "")):
+        return alert and clear(alert, now, "Closed: muted.")
     if failures >= FAILURES_FOR_DOWN:
-        return breach(
-            alert, SOURCE_DOWN, now, f"The source has failed {failures} cycles in a row: {error.rstrip('.')}."
-        )
+        summary = f"The source has failed {failures} cycles in a row: {error.rstrip('.')}."
+        return breach(alert, subject_of(settings), now, summary)
     return clear(alert, now, "Resolved: it can be read again.") if alert and not failures else alert
 
 

@@ -6,12 +6,13 @@ from functools import cached_property
 from typing import Self
 from zoneinfo import ZoneInfo
 
-from pydantic import Field, PrivateAttr, SecretStr, model_validator
+from pydantic import Field, PrivateAttr, model_validator
 
 from monitor.base.errors import UsageError, did_you_mean
 from monitor.base.grid import Grid
 from monitor.base.times import DAY, Duration, parse_instant
-from monitor.config.alerts import BUILT_IN, AlertOptions, Mute, Switch, matches
+from monitor.config.alerts import ALERT_LABELS, BUILT_IN, AlertOptions, Mute, Switch, matches
+from monitor.config.notify import Route
 from monitor.config.rules import Rule
 from monitor.config.tables import Actuals, Forecast, Predictions
 from monitor.config.values import Address, Column, Misplaced, OneOrMore, Section, Span, Url, Zone
@@ -42,7 +43,7 @@ class SourceSettings(Section):
     inputs: Switch = AlertOptions()
     overdue: Switch = AlertOptions()
     stale: Switch = AlertOptions()
-    source_down: Switch = AlertOptions()
+    source_down: AlertOptions = AlertOptions()
     mute: tuple[Mute, ...] = Field((), max_length=1000)
     stale_after: Span | None = None
     alerts: tuple[Rule, ...] = Field((), max_length=1000)
@@ -119,6 +120,10 @@ class SourceSettings(Section):
     def scale_until(self) -> float | None:
         until = self.forecast and self.forecast.scale_until
         return parse_instant(until, self.timezone) if until else None
+
+    @property
+    def alert_names(self) -> list[str]:
+        return [*BUILT_IN, *(rule.name for rule in self.alerts)]
 
     def built_in(self, name: str) -> AlertOptions | None:
         """None if that alert is turned off."""
@@ -210,15 +215,13 @@ class SourceSettings(Section):
     @model_validator(mode="after")
     def _check_rules(self) -> Self:
         _refuse_repeats("alerts", "rule", (rule.name for rule in self.alerts))
-        names = [*BUILT_IN, *(rule.name for rule in self.alerts)]
+        names = self.alert_names
         for position, mute in enumerate(self.mute):
             for pattern in mute.alerts:
                 if not any(matches(name, [pattern]) for name in names):
                     raise Misplaced(
                         f"mute[{position}].alerts", f'no alert is named "{pattern}". {did_you_mean(pattern, names)}'
                     )
-        if not self.source_down:
-            raise Misplaced("source_down", "cannot be turned off, as silence would then mean nothing. Use `mute`")
         for position, rule in enumerate(self.alerts):
             try:
                 rule.find_metric(self.catalog)
@@ -236,7 +239,7 @@ class Settings(Section):
     listen: Address = ("127.0.0.1", 8900)
     interval: Span = Duration.parse("1m")
     sources: tuple[SourceSettings, ...] = Field(min_length=1, max_length=200)
-    notify: OneOrMore[SecretStr] = ()
+    notify: OneOrMore[Route] = Field((), max_length=50)
 
     def interval_of(self, source: SourceSettings) -> float:
         return (source.interval or self.interval).seconds
@@ -254,6 +257,15 @@ class Settings(Section):
     @model_validator(mode="after")
     def _check(self) -> Self:
         _refuse_repeats("sources", "source", (source.name for source in self.sources))
+        labels = {
+            *ALERT_LABELS,
+            *(label for s in self.sources for name in s.alert_names for label in s.labels_of(name)),
+        }
+        for position, route in enumerate(self.notify):
+            for label in sorted(route.match.keys() - labels):
+                raise Misplaced(
+                    f"notify[{position}].match.{label}", f"no alert has this label. {did_you_mean(label, labels)}"
+                )
         if not self.interval.seconds:
             raise Misplaced("interval", "must be above 0")
         if self.store.get_backend_name() not in ("sqlite", "postgresql"):

@@ -7,7 +7,7 @@ from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from monitor import __version__
-from monitor.export.gauges import HELP, PREFIX
+from monitor.export.gauges import FIRING, HELP, PREFIX, source_alert_line
 from monitor.export.snapshot import Snapshot
 
 _PROCESS = ProcessCollector(registry=None)
@@ -28,7 +28,7 @@ class Health:
             f"{PREFIX}leader", "Whether this daemon is the one that writes the store.", self.is_leader
         )
         for name, text, field in (
-            ("source_up", "Whether the last cycle could read the source.", "is_up"),
+            ("source_up", "Whether the last cycle succeeded.", "is_up"),
             ("last_success_timestamp_seconds", "When the last successful cycle began.", "last_success"),
             ("cycle_duration_seconds", "How long the last cycle took, from reading to rendering.", "cycle_seconds"),
             ("interval_seconds", "The configured time between cycles.", "interval"),
@@ -50,6 +50,8 @@ class Health:
 def exposition(snapshots: Sequence[Snapshot], *, is_leader: bool) -> list[bytes]:
     pieces = [generate_latest(Health(snapshots, is_leader))]
     for family, text in HELP.items():
-        if samples := [lines for snapshot in snapshots if (lines := snapshot.gauges.get(family))]:
+        samples = [lines for snapshot in snapshots if (lines := snapshot.gauges.get(family))]
+        samples += map(source_alert_line, snapshots) if family == FIRING else []
+        if samples:
             pieces += [f"# HELP {family} {text}\n# TYPE {family} gauge\n".encode(), *samples]
     return pieces

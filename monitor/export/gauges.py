@@ -3,15 +3,14 @@
 prometheus-client takes about 8 µs a sample, more than a whole cycle may cost, so these lines are written here.
 """
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from monitor.alerts.alert import Alert, Subject
-from monitor.alerts.source_down import SOURCE_DOWN
+from monitor.alerts.source_down import subject_of
 from monitor.config import SourceSettings
-from monitor.export.snapshot import ModelStatus
+from monitor.export.snapshot import ModelStatus, Snapshot
 from monitor.history.breakdowns import Parts, gauge_values
 from monitor.history.sums_cache import SumsCache
 from monitor.metrics import Catalog
@@ -22,7 +21,6 @@ from monitor.windows import Windows
 PREFIX = "model_monitor_"
 EXCLUDED, WINDOW_END = f"{PREFIX}excluded_pairs", f"{PREFIX}window_end_timestamp_seconds"
 FIRING, THRESHOLD = f"{PREFIX}alert_firing", f"{PREFIX}alert_threshold"
-_SOURCE = "\0"  # in place of a model, for the source's own alert; no model's name holds a NUL
 Lines = dict[str, str]  # by family
 
 
@@ -79,11 +77,8 @@ class SourceGauges:
         for model, status in shown.items():
             self._put(model, self._alerts(model, status.thresholds, status.alerts))
 
-    def text(self, source_alert: Alert | None) -> dict[str, bytes]:
+    def text(self) -> dict[str, bytes]:
         """By family."""
-        lines = self._alerts(_SOURCE, {SOURCE_DOWN: math.nan}, [source_alert] if source_alert else [])
-        if lines[FIRING] != self._lines[FIRING].get(_SOURCE):
-            self._put(_SOURCE, lines)
         while self._rewritten:
             family = self._rewritten.pop()
             self._joined[family] = "".join(self._lines[family].values()).encode()
@@ -137,7 +132,7 @@ class SourceGauges:
 
     def _alerts(self, model: str, watched: Mapping[Subject, float], open_alerts: Iterable[Alert]) -> Lines:
         known = self._alert_heads.get(model, {})
-        self._alert_heads[model] = heads = {s: known.get(s) or self._alert_head(s) for s in watched}
+        self._alert_heads[model] = heads = {s: known.get(s) or _alert_head(self.settings, s) for s in watched}
         keys = {alert.key for alert in open_alerts if alert.state == "firing"}
         firing = [int(subject.key in keys) for subject in watched]
         return {
@@ -145,10 +140,17 @@ class SourceGauges:
             THRESHOLD: _samples(THRESHOLD, heads.values(), watched.values()),
         }
 
-    def _alert_head(self, subject: Subject) -> str:
-        labels = subject._asdict()
-        labels = {"source": self.settings.name, "model": labels.pop("model"), "alert": labels.pop("name"), **labels}
-        return label_text(**labels, **self.settings.labels_of(subject.name))
+
+def source_alert_line(snapshot: Snapshot) -> bytes:
+    """Apart from the models' lines, which a failed cycle leaves as they were."""
+    head = _alert_head(snapshot.settings, subject_of(snapshot.settings))
+    return _samples(FIRING, [head], [int(snapshot.source_alert is not None)]).encode()
+
+
+def _alert_head(settings: SourceSettings, subject: Subject) -> str:
+    labels = subject._asdict()
+    labels = {"source": settings.name, "model": labels.pop("model"), "alert": labels.pop("name"), **labels}
+    return label_text(**labels, **settings.labels_of(subject.name))
 
 
 def _lines(name: str, heads: Iterable[str], values: Iterable[float], extra: str = "") -> list[str]:

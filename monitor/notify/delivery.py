@@ -1,90 +1,124 @@
-"""Notifications through Apprise: what they say, and their delivery from the outbox."""
+"""Routing messages to their receivers, and delivering what waits, so that no message holds up another."""
 
 import hashlib
 import logging
-import shlex
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from itertools import groupby, islice
+from typing import TYPE_CHECKING
 
-from pydantic import SecretStr
-
-from monitor.alerts.alert import Alert
-from monitor.base.errors import ConfigError
-from monitor.base.times import iso
+from monitor.config.notify import Route
 from monitor.store import outbox
 from monitor.store.database import Store
 from monitor.store.outbox import Message, Waiting
 
+if TYPE_CHECKING:
+    from monitor.notify.receivers import Receiver
+
 log = logging.getLogger(__name__)
-_LONGEST_WAIT, _MOST_IN_FULL = 300, 20
-
-
-def compose(source: str, alert: Alert, culprit: str | None) -> Message:
-    about = f"{source}/{alert.model}" if alert.model else source
-    lines = [alert.summary, f"Since {iso(alert.fired_at or alert.pending_at)}."]
-    if alert.state == "firing" and alert.metric:
-        lines += [*filter(None, [culprit]), f"To see why: {explain_command(source, alert)}"]
-    title = f"{alert.state.upper()} [{alert.severity}] {alert.name}: {about}"
-    return Message(" ".join(title.split()), "\n".join(lines))
-
-
-def explain_command(source: str, alert: Alert) -> str:
-    options = ["--source", source, *(["--window", alert.window] if alert.window else [])]
-    words = [*options, "--", alert.model] if alert.model.startswith("-") else [alert.model, *options]
-    return shlex.join(["model-monitor", "explain", *words])
+_LONGEST_WAIT = 300
+_MOST_FAILURES = 3  # in a row, after which the receiver is taken to be down until the next round
 
 
 class Notifier:
-    """Holds a client for each receiver, by the hash of its URL."""
+    """Holds the receivers by the hash of their URL, and the messages that the store could not take."""
 
-    def __init__(self, urls: Sequence[SecretStr]) -> None:
-        self._services: dict[str, Any] = {}
-        if not urls:
-            return
-        import apprise
+    def __init__(self, routes: Sequence[Route] = ()) -> None:
+        self._unstored: dict[str, list[Waiting]] = {}
+        self._routes: list[tuple[str, Route]] = []
+        self._receivers: dict[str, tuple[str, Receiver]] = {}  # each with its name in the log
+        self.configure(routes)
 
-        # Its log would quote the URL, which is a credential.
-        for name in ("apprise", "urllib3", "requests_oauthlib", "oauthlib"):
-            logging.getLogger(name).handlers, logging.getLogger(name).propagate = [logging.NullHandler()], False
-        for position, url in enumerate(urls):
-            service = apprise.Apprise(asset=apprise.AppriseAsset(async_mode=False))
-            if not service.add(url.get_secret_value()):
-                raise ConfigError(f"notify[{position}]: is not a URL that Apprise knows, such as slack://… or json://…")
-            self._services[hashlib.sha256(url.get_secret_value().encode()).hexdigest()] = service
+    def configure(self, routes: Sequence[Route]) -> None:
+        """Changes nothing if a URL is refused."""
+        listed, receivers = [(_destination(route), route) for route in routes], {}
+        for position, (destination, route) in reversed(list(enumerate(listed))):
+            from monitor.notify.receivers import receiver_for  # Apprise is slow to import
+
+            receivers[destination] = f"notify[{position}]", receiver_for(route, f"notify[{position}]")
+        self._routes, self._receivers = listed, receivers
 
     @property
     def destinations(self) -> list[str]:
-        return list(self._services)
+        return list(self._receivers)
 
-    def deliver(self, store: Store, now: float, *, at_once: bool = False) -> bool:
-        """To every destination. Returns whether nothing failed."""
-        results = [self.deliver_to(destination, store, now, at_once=at_once) for destination in self._services]
+    def route(self, messages: Sequence[Message]) -> list[tuple[str, Message]]:
+        """Each message with each destination that takes it."""
+        return [
+            (destination, message)
+            for message in messages
+            for destination in dict.fromkeys(own for own, route in self._routes if route.takes(message.labels))
+        ]
+
+    def hold(self, messages: Sequence[Message]) -> None:
+        """Queue in memory, which is how a failure of the store itself gets told."""
+        for destination, message in self.route(messages):
+            self._unstored.setdefault(destination, []).append(Waiting(message))
+
+    def deliver(self, store: Store | None, now: float) -> bool:
+        """To every destination, whatever its back-off. Returns whether nothing failed."""
+        results = [self.deliver_to(destination, store, now, at_once=True) for destination in self._receivers]
         return all(results)
 
-    def deliver_to(self, destination: str, store: Store, now: float, *, at_once: bool = False) -> bool:
-        """Send all that waits, as one message. `at_once` ignores the back-off. Returns False if that failed."""
-        waiting, position = outbox.waiting(store, destination), self.destinations.index(destination)
-        if not waiting or (waiting[0].due_at > now and not at_once):
+    def deliver_to(self, destination: str, store: Store | None, now: float, *, at_once: bool = False) -> bool:
+        """Send what is due: from memory, and from the store if one is given. Returns whether nothing failed."""
+        if destination not in self._receivers:
             return True
-        title, body = _digest(waiting)
-        kind = "success" if all(message.title.startswith("RESOLVED") for message in waiting) else "failure"
-        if self._services[destination].notify(title=title, body=body, notify_type=kind, body_format="text"):
-            outbox.remove(store, waiting)
-            log.info("notify[%d]: sent %s", position, title)
-            return True
-        wait = min(2 ** (waiting[0].attempts + 1), _LONGEST_WAIT)
-        outbox.postpone(store, waiting[0], now + wait)
-        log.warning("notify[%d]: could not be reached or refused; next try in %ds", position, wait)
-        return False
+        (name, receiver), held = self._receivers[destination], self._unstored.get(destination, [])
+        waiting = [*held, *(outbox.waiting(store, destination) if store else [])]
+        failures = in_a_row = 0
+        for batch, is_sent in _attempts(receiver, _due(waiting, now, at_once)):
+            if is_sent:
+                # An older message about the same alert would now reopen, or close, what it should not.
+                newest = {own.message.key: waiting.index(own) for own in batch}
+                batch = [own for at, own in enumerate(waiting) if at <= newest.get(own.message.key, -1)]
+                for own in set(batch) & set(held):
+                    held.remove(own)
+                log.info("%s: sent %s", name, batch[-1].message.title if len(batch) == 1 else f"{len(batch)} messages")
+            else:
+                for own in batch:
+                    own.attempts += 1
+                    own.due_at = now + min(2 ** min(own.attempts, 20), _LONGEST_WAIT)
+                log.warning("%s: could not be reached or refused; next try in %ds", name, batch[0].due_at - now)
+            if store:
+                (outbox.remove if is_sent else outbox.postpone)(store, batch)
+            failures, in_a_row = failures + (not is_sent), 0 if is_sent else in_a_row + 1
+            if in_a_row == _MOST_FAILURES:
+                break
+        return not failures
 
 
-def _digest(waiting: Sequence[Waiting]) -> Message:
-    if len(waiting) == 1:
-        return Message(waiting[0].title, waiting[0].body)
-    firing = sum(message.title.startswith("FIRING") for message in waiting)
-    counts = [f"{count} {what}" for count, what in ((firing, "firing"), (len(waiting) - firing, "resolved")) if count]
-    blocks = [f"{message.title}\n{message.body}" for message in waiting[:_MOST_IN_FULL]]
-    if rest := waiting[_MOST_IN_FULL:]:
-        blocks.append("\n".join(message.title for message in rest[:200]))
-        blocks += [f"… and {len(rest) - 200} more: see `model-monitor alerts --all`."] if len(rest) > 200 else []
-    return Message(f"model-monitor: {', '.join(counts)}", "\n\n".join(blocks))
+def _destination(route: Route) -> str:
+    url = route.url or route.webhook
+    return hashlib.sha256(
+        (("webhook " if route.webhook else "") + (url.get_secret_value() if url else "")).encode()
+    ).hexdigest()
+
+
+def _due(waiting: Sequence[Waiting], now: float, at_once: bool) -> list[Waiting]:
+    """An alert's messages keep their order and go when its newest is due. Those that have failed least go first."""
+    newest = {own.message.key: own for own in waiting}
+    # A wait that is longer than any we set means that the clock was put back.
+    due = {key for key, own in newest.items() if at_once or not 0 < own.due_at - now <= _LONGEST_WAIT}
+    return sorted((own for own in waiting if own.message.key in due), key=lambda own: newest[own.message.key].attempts)
+
+
+def _attempts(receiver: "Receiver", due: Sequence[Waiting]) -> Iterator[tuple[list[Waiting], bool]]:
+    """Sends batches, and gives each with whether it arrived. New messages never join ones that have failed."""
+
+    def send(batch: Sequence[Waiting]) -> bool:
+        return receiver.send([own.message for own in batch])
+
+    for has_failed, group in [(failed, list(own)) for failed, own in groupby(due, lambda own: own.attempts > 0)]:
+        rest = iter(group)
+        for size in receiver.batch_sizes([own.message for own in group]):
+            is_sent = send(batch := list(islice(rest, size)))
+            if is_sent or size == 1 or not has_failed:
+                yield batch, is_sent
+                continue
+            # The receiver is down, or refuses one of these. If it takes one alone, the others go alone too.
+            firsts = list({own.message.key: own for own in reversed(batch)}.values())
+            if send([probe := firsts[batch[0].attempts % len(firsts)]]):
+                yield [probe], True
+                yield from (([own], send([own])) for own in batch if own is not probe)
+            else:
+                yield batch, False

@@ -13,6 +13,7 @@ from functools import partial
 from queue import Empty, SimpleQueue
 
 from apscheduler.executors.pool import ThreadPoolExecutor
+from apscheduler.jobstores.base import JobLookupError
 from apscheduler.schedulers.background import BackgroundScheduler
 
 from monitor.base.errors import ConfigError, MonitorError, SourceError, Stopped, StoreError
@@ -41,6 +42,8 @@ class Daemon:
         self._notifier = Notifier(self.settings.notify)
         self._monitors = {source.name: self._monitor(self.settings, source) for source in self.settings.sources}
         self._lock, self._lock_guard = Lock(self.store), threading.Lock()
+        self._led_last = False  # when the lock could last be asked for; such a daemon tells of the store's outage
+        self._clock_offset = time.time() - time.monotonic()
         self._reloading = threading.Lock()
         self._leading: set[Monitor] = set()  # those whose memory is known to be the store's latest
         self._problems: dict[str, str] = {}
@@ -84,6 +87,12 @@ class Daemon:
         while True:
             with suppress(Empty):
                 return self._events.get(timeout=0.5)
+            # The scheduler goes by the wall clock, so a step back would pause all cycles for as long.
+            before, self._clock_offset = self._clock_offset, time.time() - time.monotonic()
+            if self._clock_offset < before - 1:
+                for job in self._scheduler.get_jobs():
+                    with suppress(JobLookupError):  # a reload has just removed it
+                        job.modify(next_run_time=datetime.now(UTC))
 
     def _load_stored_values(self) -> None:
         self.store.version()  # refuses a newer one before anything is created beside it
@@ -100,15 +109,15 @@ class Daemon:
         self._events.put(number)
 
     def _monitor(self, settings: Settings, source: SourceSettings) -> Monitor:
-        interval, destinations = settings.interval_of(source), self._notifier.destinations
-        return Monitor(source, self.store, interval=interval, destinations=destinations, progress=self._progress)
+        interval = settings.interval_of(source)
+        return Monitor(source, self.store, interval=interval, notifier=self._notifier, progress=self._progress)
 
     def _schedule(self) -> None:
         self._scheduler.remove_all_jobs()
         for name, monitor in self._monitors.items():
             self._repeat(f"source {name}", partial(self._tick, name), monitor.snapshot.interval)
         for destination in self._notifier.destinations:
-            self._repeat(f"notify {destination}", partial(self._deliver, self._notifier, destination), _NOTIFY_SECONDS)
+            self._repeat(f"notify {destination}", partial(self._deliver, destination), _NOTIFY_SECONDS)
 
     def _repeat(self, key: str, work: Callable[[], None], seconds: float) -> None:
         self._scheduler.add_job(work, "interval", id=key, name=key, seconds=seconds, next_run_time=datetime.now(UTC))
@@ -135,10 +144,7 @@ class Daemon:
             return
         is_first = not sum(monitor.snapshot.cycles.values())
         try:
-            leads = self._lead()
-            if not leads or monitor not in self._leading:
-                self._leading.discard(monitor)
-                monitor.follow()
+            leads = self._catch_up(monitor)
             if leads:
                 self._leading.add(monitor)
                 monitor.cycle()
@@ -156,13 +162,26 @@ class Daemon:
             else:
                 self._complain(name, f"source {name}: {error}")
 
-    def _deliver(self, notifier: Notifier, destination: str) -> None:
+    def _catch_up(self, monitor: Monitor) -> bool:
+        """Load what another daemon may have written. Returns whether this one leads."""
         try:
-            if self.is_leader and self._lead():  # the lock may have gone since the last cycle
-                notifier.deliver_to(destination, self.store, time.time())
+            self._led_last = self._lead()
+            if not self._led_last or monitor not in self._leading:
+                self._leading.discard(monitor)
+                monitor.follow()
+        except Exception as error:
+            self._leading.discard(monitor)
+            raise monitor.miss_cycle(error, decide=self._led_last) from None
+        return self._led_last
+
+    def _deliver(self, destination: str) -> None:
+        try:
+            # The lock may have gone since the last cycle.
+            self._notifier.deliver_to(destination, self.store if self.is_leader and self._lead() else None, time.time())
             self._problems.pop(destination, None)
         except MonitorError as error:
             self._complain(destination, f"notifications wait: {error}")
+            self._notifier.deliver_to(destination, None, time.time())
 
     def _complain(self, key: str, message: str) -> None:
         """Once, however long the problem lasts."""
@@ -181,24 +200,22 @@ class Daemon:
             settings = self._load()
             if (settings.store, settings.listen) != (self.settings.store, self.settings.listen):
                 raise ConfigError("`store` and `listen` change only with a restart")
-            notifier = Notifier(settings.notify)
             for source in settings.sources:
                 old = self._monitors.get(source.name)
                 if not old or (old.settings, old.snapshot.interval) != (source, settings.interval_of(source)):
                     fresh[source.name] = self._monitor(settings, source)
                     self._try_out(fresh[source.name])
+            self._notifier.configure(settings.notify)
         except MonitorError as error:
             for monitor in fresh.values():
                 monitor.close()
             log.error("reload failed, and the old configuration stays: %s", error)
             return
         before = self._monitors
-        self.settings, self._notifier = settings, notifier
+        self.settings = settings
         for name in fresh.keys() & before.keys():
             fresh[name].succeed(before[name])
         self._monitors = {source.name: fresh.get(source.name) or before[source.name] for source in settings.sources}
-        for monitor in self._monitors.values():
-            monitor.destinations = notifier.destinations
         for monitor in set(before.values()) - set(self._monitors.values()):
             self._leading.discard(monitor)
             monitor.close()

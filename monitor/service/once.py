@@ -19,14 +19,14 @@ def run_once(settings: Settings, progress: ShowProgress) -> int:
     """Returns the exit status. A source that fails does not stop the others."""
     notifier = Notifier(settings.notify)
     with writing(Store(settings.store)) as store:
-        monitors = [Monitor(s, store, destinations=notifier.destinations, progress=progress) for s in settings.sources]
+        monitors = [Monitor(s, store, notifier=notifier, progress=progress) for s in settings.sources]
         with ThreadPoolExecutor(8) as pool:
             try:
                 statuses = list(pool.map(_cycle, monitors))
             finally:
                 for monitor in monitors:
                     monitor.close()
-        delivered = notifier.deliver(store, time.time(), at_once=True)
+        delivered = notifier.deliver(store, time.time())
     return max(*statuses, 0 if delivered else 1)
 
 

@@ -2,12 +2,16 @@
 
 import logging
 import time
-from collections.abc import Sequence
+import traceback
 from dataclasses import replace
 
+from monitor.base.drivers import describe
+from monitor.base.errors import MonitorError, Stopped, StoreError
 from monitor.config import SourceSettings
 from monitor.export.snapshot import Snapshot
+from monitor.notify.delivery import Notifier
 from monitor.service.cycle import Pipeline
+from monitor.service.health import HealthKeeper
 from monitor.source.reader import Source
 from monitor.store.database import Store
 from monitor.store.source_store import SourceStore
@@ -25,12 +29,13 @@ class Monitor:
         store: Store,
         *,
         interval: float = 60,
-        destinations: Sequence[str] = (),
+        notifier: Notifier | None = None,
         progress: ShowProgress = lambda doing, share: None,
     ) -> None:
-        self.settings, self.store, self.destinations, self._show = settings, store, destinations, progress
+        self.settings, self.store, self._notifier, self._show = settings, store, notifier or Notifier(), progress
         self.source = Source(settings)
         self.snapshot = Snapshot(settings, interval)
+        self._health = HealthKeeper(settings, self._notifier)
         self._pipeline: Pipeline | None = None  # None where memory may differ from the store
         self.has_worked = False  # with this mapping, in this process or an earlier one
 
@@ -41,16 +46,23 @@ class Monitor:
         snapshot, repairs = self.snapshot, 0
         try:
             pipeline, self._pipeline = self._pipeline or self._load(now), None
-            failure = pipeline.cycle(now, self.destinations, once=once)
-            self._pipeline, snapshot, repairs = pipeline, pipeline.snapshot(snapshot), pipeline.updater.repairs
+            failure = pipeline.cycle(now, self._health.resolution(now), once=once)
+            self._pipeline, snapshot, repairs = pipeline, pipeline.show(snapshot), pipeline.updater.repairs
             if failure:
                 raise failure
             result = "success"
+            self._health.succeeded(pipeline.stored.health)
             for problem in [] if snapshot.cycles[result] else self.settings.unknown_models(list(snapshot.models)):
                 log.warning("source %s: %s", self.settings.name, problem)
+        except Stopped:
+            raise
+        except Exception as error:
+            known = self._explained(error)
+            self._health.failed(str(known), now, None if isinstance(known, StoreError) else self._stored())
+            raise known from (None if known is error else error)
         finally:
             self.snapshot = replace(
-                snapshot,
+                self._health.show(snapshot),
                 cycles={**snapshot.cycles, result: snapshot.cycles[result] + 1},
                 repairs=snapshot.repairs + repairs,
                 cycle_seconds=time.perf_counter() - began,
@@ -63,7 +75,16 @@ class Monitor:
         if pipeline:
             pipeline.follow(now)
         self._pipeline = pipeline or self._load(now)
-        self.snapshot = self._pipeline.snapshot(self.snapshot)
+        self._health.give_way(now)
+        self._health.load(self._pipeline.stored)
+        self.snapshot = self._health.show(self._pipeline.show(self.snapshot))
+
+    def miss_cycle(self, error: Exception, *, decide: bool) -> MonitorError:
+        """Count a cycle that could not even begin, as when the store's lock cannot be asked for."""
+        known = self._explained(error)
+        self._health.failed(str(known), time.time(), None, decide=decide)
+        self.snapshot = self._health.show(self.snapshot)
+        return known
 
     def succeed(self, other: "Monitor") -> None:
         """Show what the monitor of an earlier configuration showed, until the first cycle."""
@@ -72,9 +93,30 @@ class Monitor:
     def close(self) -> None:
         self.source.close()
 
+    def _explained(self, error: Exception) -> MonitorError:
+        if isinstance(error, MonitorError):
+            return error
+        # Only the error's kind and place are shown: its text could hold anything, a credential too.
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        known = MonitorError(
+            f"unexpected {type(error).__name__} in {place.name}, a fault in model-monitor: see its log"
+        )
+        if str(known) != self._health.health.error:
+            log.error("source %s: %s", self.settings.name, describe(error, self.settings.url or self.store.url))
+            for line in "".join(traceback.format_tb(error.__traceback__)).splitlines():
+                log.error("%s", line)
+        return known
+
+    def _stored(self) -> SourceStore | None:
+        try:
+            return self._pipeline.stored if self._pipeline else SourceStore(self.store, self.settings)
+        except MonitorError:
+            return None
+
     def _load(self, now: float) -> Pipeline:
         stored = SourceStore(self.store, self.settings)
         self.has_worked |= stored.is_read
-        pipeline = Pipeline(self.source, stored, self._show)
+        self._health.load(stored)
+        pipeline = Pipeline(self.source, stored, self._notifier, self._show)
         pipeline.follow(now)
         return pipeline

@@ -35,7 +35,8 @@ class Store:
             event.listen(self.engine, "connect", lambda connection, _: connection.execute("PRAGMA synchronous=NORMAL"))
         else:
             options = {"connect_timeout": CONNECT_TIMEOUT, "keepalives_idle": 10, "tcp_user_timeout": 60_000}
-            self.engine = open_engine(url, connect_args=options, pool_pre_ping=True, max_overflow=20)
+            unprepared = {"prepare_threshold": None}  # a pooler may lose prepared statements
+            self.engine = open_engine(url, connect_args=options | unprepared, pool_pre_ping=True, max_overflow=20)
         self._held = threading.local()
 
     def __enter__(self) -> "Store":

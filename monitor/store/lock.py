@@ -29,7 +29,7 @@ class Lock:
             except SQLAlchemyError:
                 self.release()
         if self._holder is None:
-            self._holder = self._lock_file() if self.store.is_sqlite else self._lock_session()
+            self._holder = self._lock_file() if self.store.is_sqlite else self._lock_transaction()
         return self._holder is not None
 
     def release(self) -> None:
@@ -54,16 +54,21 @@ class Lock:
             raise self.store.fault(f"cannot write in {path.parent}: is it there, and writable? ({error})") from None
         return connection
 
-    def _lock_session(self) -> Connection | None:
+    def _lock_transaction(self) -> Connection | None:
+        """In a transaction that stays open, since a pooler may hand a session, and its locks, to another daemon.
+
+        It reads and writes nothing, so it does not hold back the server's vacuum.
+        """
         try:
-            connection = self.store.engine.connect().execution_options(isolation_level="AUTOCOMMIT")
-            if not connection.exec_driver_sql(f"SELECT pg_try_advisory_lock({_ADVISORY_KEY})").scalar():
+            connection = self.store.engine.connect().execution_options(isolation_level="READ COMMITTED")
+            if not connection.exec_driver_sql(f"SELECT pg_try_advisory_xact_lock({_ADVISORY_KEY})").scalar():
                 connection.close()
                 return None
             connection.detach()  # closing it must end the session, not return it to the pool
-            # So that the server also notices a host that vanished.
+            # The keepalives let the server notice a host that vanished.
             connection.exec_driver_sql(
-                "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3"
+                "SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL tcp_keepalives_idle = 10; "
+                "SET LOCAL tcp_keepalives_interval = 5; SET LOCAL tcp_keepalives_count = 3"
             )
         except SQLAlchemyError as error:
             raise self.store.fault(describe(error, self.store.url)) from None

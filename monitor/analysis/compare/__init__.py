@@ -9,7 +9,7 @@ from monitor.base.errors import NoDataError, UsageError, did_you_mean
 from monitor.history.report import Row
 from monitor.metrics import Catalog
 from monitor.metrics.definition import Metric
-from monitor.metrics.sums import Ints, Label
+from monitor.metrics.sums import Ints, Label, Series
 from monitor.source.queries.shared_pairs import MEAN, SEASONAL_NAIVE, Contestant, shared_sums
 from monitor.source.reader import Source
 from monitor.store import bucket_sums
@@ -29,7 +29,8 @@ def compare(
     metric, contestants = _deciding_metric(settings.catalog, key), _contestants(stored, names)
     span = _common_window(stored, contestants, size, stop)
     sums = shared_sums(source, contestants, span.instants(grid), _busy(stored, contestants, span).instants(grid))
-    contest = Contest(settings, [contestant.name for contestant in contestants], sums, metric)
+    declined = [_declined(stored, contestant, span) for contestant in contestants]
+    contest = Contest(settings, [contestant.name for contestant in contestants], sums, metric, declined)
     contest.require_shared_pairs(span)
     differences = contest.differences()
     winner, verdict = contest.verdict(differences)
@@ -77,12 +78,24 @@ def _contestants(stored: SourceStore, names: Sequence[str]) -> list[Contestant]:
     return contestants
 
 
-def _scored_buckets(stored: SourceStore, contestant: Contestant, span: Span) -> Ints:
+def _series(stored: SourceStore, contestant: Contestant, span: Span) -> Series:
     if contestant.version is None:
-        series = bucket_sums.series(stored, contestant.model, *span)
-    else:
-        series = series_of_value(stored, contestant.model, Label("version", contestant.version), *span)
+        return bucket_sums.series(stored, contestant.model, *span)
+    return series_of_value(stored, contestant.model, Label("version", contestant.version), *span)
+
+
+def _scored_buckets(stored: SourceStore, contestant: Contestant, span: Span) -> Ints:
+    series = _series(stored, contestant, span)
     return series.buckets[series["n"] > 0]
+
+
+def _declined(stored: SourceStore, contestant: Contestant, span: Span) -> float:
+    """The share of its pairs that lack a finite number, from its first scored bucket to its last."""
+    series = _series(stored, contestant, span)
+    if not len(scored := series.buckets[series["n"] > 0]):
+        return 0
+    sums = stored.settings.catalog.sums(series.between(scored[0], scored[-1] + 1).values)
+    return float(stored.settings.catalog.excluded(sums)["not_finite"].sum() / sums["answered"].sum())
 
 
 def _common_window(stored: SourceStore, contestants: Sequence[Contestant], size: int | None, stop: int) -> Span:

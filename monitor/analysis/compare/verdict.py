@@ -18,6 +18,7 @@ from monitor.source.queries.shared_pairs import MEAN, SEASONAL_NAIVE, SharedSums
 
 _FEWEST_GROUPS, _FEWEST_SERIES = 4, 10
 _DOUBT = 0.05
+_MOST_DECLINED = 0.25
 
 
 class Difference(NamedTuple):
@@ -38,6 +39,7 @@ class Contest:
     names: Sequence[str]
     sums: SharedSums
     metric: Metric
+    declined: Sequence[float]  # per contestant, the share of its requests that it gave no usable number for
 
     def total(self, who: int) -> Floats:
         return self.settings.catalog.layout.merge_all(self.sums.values[self.sums.who == who])
@@ -118,12 +120,38 @@ class Contest:
         else:
             facts += f" (difference {gap:.3g}, {100 * self.confidence:.4g}% interval {low:.3g} to {high:.3g})"
         name, other = self.names[best], self.names[rival]
+        if not unclear and (objection := self._skipping()):
+            return None, f"There is no winner: {objection}. On the rest, {name} is ahead of {other}: {facts}."
         if not unclear:
             claim = f"better than {other}" if len(self.names) == 2 else f"the best, ahead of {other}"
             return name, f"{name} is {claim}: {facts}."
         beaten = ", ".join(self.names[who] for who in differences if who not in unclear)
         also = f" {name} is better than {beaten}." if beaten else ""
         return None, f"There is no clear difference between {name} and {other}: {facts}.{also}"
+
+    def _skipping(self) -> str | None:
+        """Why the shared pairs may flatter the best: they lack the hard requests. A fair sample of them is fine."""
+        sums, periods, best = self.sums, self.groups(self.sums.period), self.best
+        together = (periods[0] <= sums.period) & (sums.period <= periods[-1])  # not before a start, or after an end
+        unshared = [sums.unshared[together & (sums.who == who)].sum(axis=0) for who in range(len(self.names))]
+        skipper = min(range(len(self.names)), key=lambda who: (unshared[who][0], who != best))
+        for who, (count, absolute, squared) in enumerate(unshared):
+            if who == best or not count:
+                continue
+            shared, mean = self.figures(who), absolute / count
+            spreads = max(squared / count - mean**2, shared["mse"] - shared["mae"] ** 2, 0)
+            is_harder = (
+                mean - shared["mae"] > 3 * np.sqrt(spreads * (1 / count + 1 / shared["n"])) + 0.1 * shared["mae"]
+            )
+            # It matters if the best would lose its lead by doing twice as badly there as this rival.
+            if is_harder and absolute > (shared["mae"] - self.figures(best)["mae"]) * shared["n"]:
+                return (
+                    f"{self.names[skipper]} skips {count / (count + shared['n']):.0%} of the requests, and the hard ones: "
+                    f"{self.names[who]} has an MAE of {mean:.4g} on those, against {shared['mae']:.4g} on the others"
+                )
+        if (share := self.declined[best]) - min(self.declined) > _MOST_DECLINED:
+            return f"{self.names[best]} gives no number for {share:.0%} of its requests, which may be its hard ones"
+        return None
 
     def notes(self) -> list[str]:
         notes, rows = [], [self.figures(who) for who in range(len(self.names))]

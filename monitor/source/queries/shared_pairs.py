@@ -40,6 +40,7 @@ class SharedSums(NamedTuple):
     period: Ints
     lane: Ints
     values: Floats
+    unshared: Floats  # of the contestant's other pairs: their count, and the sums of their absolute and squared errors
 
 
 def shared_sums(
@@ -52,12 +53,14 @@ def shared_sums(
     pairs = Pairs(select(_with_baselines(scope, matched, busy)).subquery(), selection.pairs.levels)
     sums = totals.aggregates(source.settings.catalog, pairs)
     groups = [pairs.rows.c[name] for name in ("who", "period", "lane")]
-    if not (rows := selection.run(select(*groups, *sums.columns).group_by(*groups))):
+    miss = pairs.rows.c.unshared_error
+    unshared = [func.count(miss), func.sum(miss), func.sum(miss * miss)]
+    if not (rows := selection.run(select(*groups, *unshared, *sums.columns).group_by(*groups))):
         nothing = np.empty(0, dtype=np.int64)
-        return SharedSums(nothing, nothing, nothing, np.empty((0, len(sums.positions))))
+        return SharedSums(nothing, nothing, nothing, np.empty((0, len(sums.positions))), np.empty((0, 3)))
     columns = list(zip(*rows, strict=True))
     who, period, lane = np.array(columns[:3], dtype=np.float64).astype(np.int64)
-    return SharedSums(who, period, lane, sums.values(columns[3:]))
+    return SharedSums(who, period, lane, sums.values(columns[6:]), np.nan_to_num(np.array(columns[3:6], np.float64)).T)
 
 
 def _entries(selection: Selection, contestants: Sequence[Contestant]) -> CTE:
@@ -120,6 +123,7 @@ def _matched(scope: Scope, rows: CTE, contestants: int) -> CTE:
     return select(
         *(column for column in kept if column.name != "y"),
         only(func.count().over(partition_by=same) == constant(contestants), rows.c.y).label("y"),
+        func.abs(rows.c.p - rows.c.y).label("miss"),
         func.min(rows.c.moment).over(partition_by=same).label("moment"),
         func.dense_rank().over(order_by=series).label("series"),
     ).cte("mm_matched")
@@ -146,6 +150,7 @@ def _with_baselines(scope: Scope, matched: CTE, busy: tuple[float, float]) -> CT
     columns = {name: rows.c[name] for name in _CARRIED if name in rows.c} | {
         "y": y,
         "p": p,
+        "unshared_error": only(rows.c.y.is_(None), rows.c.miss),
         "answered": only(y.is_not(None), ONE),
         "who": case((is_own, rows.c.who), else_=parts.c.part),
         "period": case((is_own, period), else_=ZERO),
