@@ -146,8 +146,8 @@ class Contest:
             # It matters if the best would lose its lead by doing twice as badly there as this rival.
             if is_harder and absolute > (shared["mae"] - self.figures(best)["mae"]) * shared["n"]:
                 return (
-                    f"{self.names[skipper]} skips {count / (count + shared['n']):.0%} of the requests, and the hard ones: "
-                    f"{self.names[who]} has an MAE of {mean:.4g} on those, against {shared['mae']:.4g} on the others"
+                    f"{self.names[skipper]} skips {count / (count + shared['n']):.0%} of the requests, and the "
+                    f"hard ones: {self.names[who]} has an MAE of {mean:.4g} there, and else {shared['mae']:.4g}"
                 )
         if (share := self.declined[best]) - min(self.declined) > _MOST_DECLINED:
             return f"{self.names[best]} gives no number for {share:.0%} of its requests, which may be its hard ones"
