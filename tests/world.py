@@ -126,7 +126,12 @@ class Project:
         """Run a command in this process."""
         argv = ["model-monitor", *map(str, arguments), *(["-c", str(self.config)] if with_config else [])]
         out, err, status = io.StringIO(), io.StringIO(), 0
-        with mock.patch.object(sys, "argv", argv), redirect_stdout(out), redirect_stderr(err):
+        with (
+            mock.patch.object(sys, "argv", argv),
+            mock.patch("signal.signal"),
+            redirect_stdout(out),
+            redirect_stderr(err),
+        ):
             try:
                 cli.main()
             except SystemExit as stop:

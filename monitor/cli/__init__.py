@@ -2,6 +2,7 @@
 
 import io
 import os
+import signal
 import sys
 from typing import Annotated
 
@@ -50,6 +51,8 @@ def main() -> None:
     start_logging()
     if isinstance(sys.stdout, io.TextIOWrapper):  # the locale's encoding may lack the letters of a name
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    # As an exception, so that a running query is cancelled on the way out. The daemon sets its own handler.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         app(prog_name="model-monitor")
     except MonitorError as error:
