@@ -108,17 +108,25 @@ def _attempts(receiver: "Receiver", due: Sequence[Waiting]) -> Iterator[tuple[li
     def send(batch: Sequence[Waiting]) -> bool:
         return receiver.send([own.message for own in batch])
 
+    def apart(batch: list[Waiting]) -> Iterator[tuple[list[Waiting], bool]]:
+        """The receiver is down, or refuses one of these. If it takes one alone, the others go alone too."""
+        firsts = list({own.message.key: own for own in reversed(batch)}.values())
+        if send([probe := firsts[batch[0].attempts % len(firsts)]]):
+            yield [probe], True
+            yield from (([own], send([own])) for own in batch if own is not probe)
+        else:
+            yield batch, False
+
+    delayed: set[str] = set()  # alerts with a message that failed among others, and so must not be overtaken
     for has_failed, group in [(failed, list(own)) for failed, own in groupby(due, lambda own: own.attempts > 0)]:
         rest = iter(group)
         for size in receiver.batch_sizes([own.message for own in group]):
-            is_sent = send(batch := list(islice(rest, size)))
-            if is_sent or size == 1 or not has_failed:
-                yield batch, is_sent
+            batch = list(islice(rest, size))
+            if behind := [own for own in batch if own.message.key in delayed]:
+                yield behind, False
+            if not (batch := [own for own in batch if own not in behind]):
                 continue
-            # The receiver is down, or refuses one of these. If it takes one alone, the others go alone too.
-            firsts = list({own.message.key: own for own in reversed(batch)}.values())
-            if send([probe := firsts[batch[0].attempts % len(firsts)]]):
-                yield [probe], True
-                yield from (([own], send([own])) for own in batch if own is not probe)
-            else:
-                yield batch, False
+            is_sent = send(batch)
+            for part, arrived in apart(batch) if has_failed and not is_sent and batch[1:] else [(batch, is_sent)]:
+                delayed |= {own.message.key for own in part if not arrived and part[1:]}
+                yield part, arrived

@@ -35,7 +35,7 @@ def test_a_notebook(project, orders):
 @pytest.mark.slow
 @pytest.mark.parametrize(("rules", "status"), [([], 0), ([MAE_HIGH], 3)])
 def test_a_gate(project, orders, rules, status):
-    orders.degrade(range(48), model="champion")
+    orders.degrade(range(72), model="champion")
     project.configure(**orders.source(alerts=rules)).once()
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     script = ["bash", "-c", recipe("A gate before promoting a challenger")]
