@@ -64,6 +64,8 @@ def _source(settings: SourceSettings, stored_models: list[str], now: float) -> I
         mapping = source.open()
         titles = dict.fromkeys(relation.title for relation in (mapping.predictions, mapping.actuals) if relation)
         yield Finding("columns", "ok", f"all found in {' and '.join(titles)}")
+        for caveat in filter(None, [source.database.dialect.caveat]):
+            yield Finding("writers", "warning", caveat)
         indexes = check_indexes(source)
         try:
             yield from _rows(source, stored_models, now)
