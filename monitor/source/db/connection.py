@@ -2,7 +2,9 @@
 
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeVar
 
 from sqlalchemy import URL, Connection, Executable
@@ -10,10 +12,13 @@ from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from monitor.base.drivers import describe
 from monitor.base.errors import SourceError, Stopped
-from monitor.source.db.dialects import dialect_for
+from monitor.base.times import DAY
+from monitor.source.db.dialects.base import ReadAgain
+from monitor.source.db.sharing import server_of
 
 Result = TypeVar("Result")
 Rows = Sequence[Sequence[Any]]
+_ATTEMPTS = 3
 _GRACE = 0.5  # lets the server's own time-out, which leaves the connection usable, come first
 
 
@@ -25,81 +30,119 @@ class TimedOut(SourceError):
     """No answer came within the source's `timeout`."""
 
 
+class _Watchdog(threading.Thread):
+    """Holds the time of a transaction's last sign of life, and aborts it once that is too long ago."""
+
+    def __init__(self, patience: float, abort: Callable[[], None]) -> None:
+        super().__init__(name="watchdog", daemon=True)
+        self.patience, self.abort, self.fed, self.done = patience, abort, time.monotonic(), threading.Event()
+
+    def run(self) -> None:
+        while (left := self.fed + self.patience - time.monotonic()) > 0:
+            if self.done.wait(left):
+                return
+        self.abort()
+
+
 class Database:
-    """Holds a source's connection pool, and the statements that run now, so that closing can abort them."""
+    """Holds a source's share of its server's connections, and the ways to abort what runs now."""
 
     def __init__(self, url: URL, timeout: float) -> None:
         self.url, self.timeout = url, timeout
-        self.dialect = dialect_for(url)
-        self.engine = self.dialect.engine(url, timeout)
+        self._server = server_of(url)
+        self._login = self._server.join(url, timeout)
+        self.dialect, self.engine = self._login.dialect, self._login.engine
         self.hash_joins = False  # where no index can serve the join
-        self._running: set[Any] = set()
+        self._aborts: list[Callable[[], None]] = []
+        self._aborting = threading.Lock()  # keeps a connection from going to another source while it is aborted
         self._current = threading.local()
         self._closed = False
 
     def rows(self, statement: Executable, values: Mapping[str, Any] | None = None) -> Rows:
         return self.run(lambda connection: connection.execute(statement, values).all())
 
-    def run(self, work: Callable[[Connection], Result]) -> Result:
-        """Do `work` in a short transaction, so that no lock is held for long. What it runs itself joins that one."""
+    def run(self, work: Callable[[Connection], Result], *, streams: bool = False) -> Result:
+        """Do `work` in a short transaction, so that no lock is held for long. What it runs itself joins that one.
+
+        It may be called again after a failure. Work that `streams` has the time-out between calls of `keep_alive`.
+        """
         if connection := getattr(self._current, "connection", None):
             return work(connection)
-        try:
-            return self._attempt(work)
-        except _Stale:  # the server restarted, or closed an idle connection
+        for _ in range(_ATTEMPTS):
             try:
-                return self._attempt(work)
-            except _Stale as error:
-                raise SourceError(str(error)) from None
+                with self._server.turn(self._login), self.dialect.turn():
+                    return self._attempt(work, DAY if streams else self.timeout)
+            except ReadAgain as error:
+                cause = str(error)
+        raise SourceError(cause)
 
-    def _attempt(self, work: Callable[[Connection], Result]) -> Result:
+    def keep_alive(self) -> None:
+        self._current.watchdog.fed = time.monotonic()
+
+    @contextmanager
+    def abortable(self, abort: Callable[[], None]) -> Iterator[None]:
+        """Closing calls `abort`, and whatever then fails in here counts as stopped."""
+        self._aborts.append(abort)
+        try:
+            self.refuse_closed()
+            yield
+        except (KeyboardInterrupt, SystemExit):
+            abort()
+            raise
+        except Exception:
+            self.refuse_closed()
+            raise
+        finally:
+            with self._aborting:
+                self._aborts.remove(abort)
+
+    def refuse_closed(self) -> None:
         if self._closed:
-            raise Stopped("the source was closed")
-        started, connected = time.monotonic(), False
+            raise Stopped("the source was closed") from None
+
+    def _attempt(self, work: Callable[[Connection], Result], limit: float) -> Result:
+        self.refuse_closed()
+        watchdog = None
         try:
             with self.engine.connect() as connection:
-                connected, driver = True, connection.connection.driver_connection
-                watchdog = threading.Timer(self.timeout + _GRACE, self.dialect.interrupt, [driver])
-                watchdog.daemon = True
+                abort = partial(self.dialect.interrupt, connection.connection.driver_connection)
+                watchdog = self._current.watchdog = _Watchdog(self.timeout + _GRACE, abort)
                 watchdog.start()
-                self._running.add(driver)
                 try:
-                    self.dialect.begin(connection, self.timeout)
-                    if self.hash_joins:
-                        self.dialect.join_in_bulk(connection)
-                    self._current.connection = connection
-                    result = work(connection)
-                    connection.rollback()
+                    with self.abortable(abort):
+                        self.dialect.begin(connection, limit)
+                        if self.hash_joins:
+                            self.dialect.join_in_bulk(connection)
+                        self._current.connection = connection
+                        result = work(connection)
+                        connection.rollback()
                 finally:
-                    self._current.connection = None
-                    self._running.discard(driver)
-                    watchdog.cancel()
-                    watchdog.join()  # it holds the driver, and DuckDB's file stays locked until that is let go
+                    self._current.connection = self._current.watchdog = None
+                    watchdog.done.set()
+                    watchdog.join()
                 return result
         except Exception as error:
             package = type(error).__module__.lstrip("_").split(".")[0]
             if not isinstance(error, SQLAlchemyError) and package not in self.dialect.driver_packages:
                 raise
-            if self._closed:
-                raise Stopped("the source was closed") from None
+            self.refuse_closed()
             message = describe(error, self.url)
-            if not connected:
+            if not watchdog:
                 raise SourceError(f"cannot connect: {message}") from None
-            if time.monotonic() - started >= self.timeout:
+            if time.monotonic() - watchdog.fed >= self.timeout:
                 raise TimedOut(f"timed out after {self.timeout:g}s. Add an index, or raise `timeout`") from None
             if isinstance(error, DBAPIError) and error.connection_invalidated:
-                raise _Stale(f"the connection was lost: {message}") from None
-            if any(words in message.lower() for words in self.dialect.passing_errors):
+                # The server restarted, or closed an idle connection.
+                raise ReadAgain(f"the connection was lost: {message}") from None
+            if self.dialect.is_passing(getattr(error, "orig", None) or error):
                 raise SourceError(message) from None
             raise Rejected(message) from None
 
     def close(self) -> None:
         """Also aborts what other threads are running."""
-        self._closed = True
-        for driver in list(self._running):
-            self.dialect.interrupt(driver)
-        self.engine.dispose()
-
-
-class _Stale(Exception):
-    pass
+        with self._aborting:
+            was_closed, self._closed = self._closed, True
+            for abort in self._aborts:
+                abort()
+        if not was_closed:
+            self._server.leave(self._login)

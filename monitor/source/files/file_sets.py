@@ -6,9 +6,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sqlalchemy import event, literal_column
+from sqlalchemy import literal_column
 
-from monitor.base.errors import SourceError, Stopped
+from monitor.base.errors import SourceError
 from monitor.base.sql import Sql
 from monitor.config import SourceSettings, Table
 from monitor.source.db.connection import Database
@@ -89,8 +89,6 @@ class FileSet:
         self.types: list[tuple[str, str]] = []
         self._numbers: dict[Path, int] = {}
         self._loading: Any = None
-        self._is_closed = False
-        event.listen(database.engine, "engine_disposed", self._stop)
 
     def states(self) -> FileStates:
         try:
@@ -108,14 +106,12 @@ class FileSet:
         assert isinstance(dialect, DuckDB)
         try:
             # Not through `Database.run`: loading may rightly take longer than a query's `timeout`.
-            with closing(dialect.connect()) as self._loading:
+            with closing(dialect.connect()) as self._loading, self.database.abortable(self._loading.interrupt):
                 self._loading.execute(f"CREATE OR REPLACE VIEW {self.view} AS {self._query(states)}")
                 self.types = [row[:2] for row in self._loading.execute(f"DESCRIBE {self.view}").fetchall()]
         except OSError as error:
             raise SourceError(f"{error.filename or self.pattern}: {error.strerror}") from None
         except duckdb.Error as error:
-            if self._is_closed:
-                raise Stopped("the source was closed") from None
             raise SourceError(f"{self.pattern}: {str(error).splitlines()[0][:300]}") from None
         finally:
             self._loading = None
@@ -141,11 +137,6 @@ class FileSet:
         self._numbers = {path: number for number, path in enumerate(parquet)}
         listed = ", ".join(map(path_literal, parquet))
         return f"SELECT *, file_index AS {FILE}{row} FROM read_parquet([{listed}], {options})"
-
-    def _stop(self, _: object) -> None:
-        self._is_closed = True
-        if loading := self._loading:
-            loading.interrupt()
 
 
 def _matches(pattern: Path) -> list[Path]:

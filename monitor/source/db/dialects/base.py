@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime
 from typing import Any
 
@@ -13,6 +14,12 @@ from monitor.base.sql import Sql, constant
 
 NUMBER_PATTERN = r"^ *[-+]?([0-9]{1,99}[.]?[0-9]{0,99}|[.][0-9]{1,99})([eE][-+]?0?[0-9]{1,2})? *$"
 SYSTEM_SCHEMAS = "'information_schema', 'pg_catalog', 'mysql', 'performance_schema', 'sys'"
+MOST_CONNECTIONS = 6  # to one server, for all sources together
+SHARED_POOL = {"pool_size": MOST_CONNECTIONS, "max_overflow": -1, "query_cache_size": 5000}
+
+
+class ReadAgain(Exception):
+    """A transaction broke off for a reason that another attempt may not meet."""
 
 
 class Dialect(ABC):
@@ -22,7 +29,7 @@ class Dialect(ABC):
     gains_from_key_range = False  # whether a join is quicker when told the range of keys that it needs
     row_number: str | None = None  # an expression that identifies a row of the table `p`
     driver_packages: tuple[str, ...] = ()  # those that raise errors which SQLAlchemy does not wrap
-    passing_errors: tuple[str, ...] = ()  # words of the errors that tell of the server's state, not of the statement
+    caveat = ""  # what reading does to the database's other users, where that cannot be helped
     current_schema = "current_schema()"
     url_names_schema = False  # if so, the other schemas' tables are not listed
     columns_query = (
@@ -50,6 +57,14 @@ class Dialect(ABC):
     def timestamp(self, seconds: Sql) -> Sql:
         """The inverse of `epoch`."""
 
+    def turn(self) -> AbstractContextManager[None]:
+        """Around a whole transaction, from before it connects."""
+        return nullcontext()
+
+    def is_passing(self, error: BaseException) -> bool:
+        """Whether a driver's error tells of the server's state, and not of the statement."""
+        return False
+
     def begin(self, connection: Connection, timeout: float) -> None:  # noqa: B027
         """Set up one transaction."""
 
@@ -62,8 +77,9 @@ class Dialect(ABC):
     def read_at_length(self, connection: Connection) -> None:  # noqa: B027
         """For this transaction: it adds up so many rows that preparing well pays."""
 
-    def interrupt(self, driver_connection: Any) -> None:  # noqa: B027
-        """Abort the running statement from another thread, where the driver has no time-out of its own."""
+    @abstractmethod
+    def interrupt(self, driver_connection: Any) -> None:
+        """From another thread, make the server drop the running statement. Never raises."""
 
     def table_names(self, connection: Connection, schema: str | None) -> list[str]:
         inspector = inspect(connection)

@@ -1,3 +1,4 @@
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -43,14 +44,22 @@ class _Session:
     def __init__(self, connection: Any) -> None:
         self.connection = connection
 
-    def cursor(self) -> "_Session":
-        return self
-
-    def close(self) -> None:
-        pass  # the connection closes with its last reference
+    def cursor(self) -> "_Cursor":
+        return _Cursor(self.connection)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.connection, name)
+
+
+class _Cursor(_Session):
+    def execute(self, statement: str, values: Any = ()) -> None:
+        # Even a read-only connection can COPY over a file.
+        if ";" in statement and len(self.connection.extract_statements(statement)) > 1:
+            raise import_module("duckdb").ParserException("only one statement is allowed")
+        self.connection.execute(statement, values)
+
+    def close(self) -> None:
+        pass  # the session closes the connection
 
 
 class DuckDB(Dialect):
@@ -63,6 +72,11 @@ class DuckDB(Dialect):
         self._memory: Any = None
 
     def engine(self, url: URL, timeout: float) -> Engine:
+        if url.database:
+            self.caveat = (
+                "DuckDB lets no other process open this file to write while a cycle reads it, and a cycle fails while "
+                "one does. Have the writer try again, or export to Parquet"
+            )
         return open_engine(url, creator=lambda: _Session(self.connect(url.database)), poolclass=NullPool)
 
     def connect(self, path: str | None = None) -> Any:
@@ -78,7 +92,11 @@ class DuckDB(Dialect):
         return list(connection.exec_driver_sql("SHOW TABLES").scalars())
 
     def interrupt(self, driver_connection: Any) -> None:
-        driver_connection.interrupt()
+        with suppress(Exception):  # it may be closed by now
+            driver_connection.interrupt()
+
+    def is_passing(self, error: BaseException) -> bool:
+        return type(error).__name__ in ("IOException", "OutOfMemoryException")
 
     def text_number(self, text: Sql) -> Sql:
         return try_cast(text, Double)

@@ -1,17 +1,23 @@
+import inspect
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from sqlalchemy import BINARY, URL, Connection, Double, Engine, case, cast, event, func, literal_column, type_coerce
 from sqlalchemy.dialects.mysql import CHAR
 from sqlalchemy.types import NullType
 
-from monitor.base.drivers import CONNECT_TIMEOUT, open_engine
+from monitor.base.drivers import CONNECT_TIMEOUT, open_engine, sever
+from monitor.base.errors import ConfigError, did_you_mean
 from monitor.base.sql import ONE, ZERO, Sql, constant, divide, only, quoted
-from monitor.source.db.dialects.base import NUMBER_PATTERN, Dialect
+from monitor.source.db.dialects.base import NUMBER_PATTERN, SHARED_POOL, Dialect
+from monitor.source.db.dialects.mysql_tls import split_tls
 
 _TIMESTAMP = 7  # the protocol's code for the type that the server converts to the session's zone
 _BLOBS = range(249, 253)  # and its codes for the TEXT types
 HASH_JOINS = "join_cache_level = 4, join_buffer_size = 64 << 20, join_buffer_space_limit = 256 << 20"
+_PASSING_ERRORS = (1021, 1037, 1041, 1047, 1053, 1114, 1205, 1213, 1317)  # no disk or memory, shutdown, locks, killed
 _EPOCH = quoted("1970-01-01 00:00:00")
 
 
@@ -22,23 +28,44 @@ class MySQL(Dialect):
     def engine(self, url: URL, timeout: float) -> Engine:
         def prepare(connection: Any, _: Any) -> None:
             self._is_mariadb = "MariaDB" in connection.get_server_info()
-            if self._is_mariadb:
-                limits = f"max_statement_time = {timeout}"
-            else:
-                limits = f"max_execution_time = {int(timeout * 1000)}"
             with connection.cursor() as cursor:
-                cursor.execute(f"SET SESSION time_zone = '+00:00', {limits}")
+                cursor.execute("SET SESSION time_zone = '+00:00'")
                 cursor.execute("SET SESSION TRANSACTION READ ONLY")
 
+        url, tls = split_tls(url)
         patience = {"read_timeout": timeout + 1, "write_timeout": timeout + 1}
-        engine = open_engine(url, connect_args={"connect_timeout": min(timeout, CONNECT_TIMEOUT), **patience})
+        options = {"connect_timeout": min(timeout, CONNECT_TIMEOUT), **patience, **tls}
+        # The flags could allow several statements in one, and so a way out of the read-only transaction.
+        engine = open_engine(url.difference_update_query(["client_flag"]), connect_args=options, **SHARED_POOL)
+        self._connect = engine.dialect.loaded_dbapi.connect
+        self._options = {**engine.dialect.create_connect_args(url)[1], **tls, "connect_timeout": 1, "read_timeout": 1}
+        known = inspect.signature(self._connect).parameters
+        if unknown := sorted(self._options.keys() - known):
+            raise ConfigError(f'the URL has the unknown option "{unknown[0]}". {did_you_mean(unknown[0], known)}')
         event.listen(engine, "connect", prepare)
         return engine
+
+    def begin(self, connection: Connection, timeout: float) -> None:
+        if connection.info.get("timeout") != timeout:
+            mariadb = f"max_statement_time = {timeout}, " + re.sub("= [^,]+", "= DEFAULT", HASH_JOINS)
+            settings = mariadb if self._is_mariadb else f"max_execution_time = {int(timeout * 1000)}"
+            connection.exec_driver_sql(f"SET SESSION {settings}")
+            connection.info["timeout"] = timeout
 
     def join_in_bulk(self, connection: Connection) -> None:
         # Not for every source: once allowed, MariaDB prefers a hash join even to a lookup in an index.
         if self._is_mariadb:
+            connection.info.pop("timeout", None)  # so that the next transaction, maybe another source's, undoes this
             connection.exec_driver_sql(f"SET SESSION {HASH_JOINS}")
+
+    def interrupt(self, driver_connection: Any) -> None:
+        with suppress(Exception), self._connect(**self._options) as other:
+            other.query(f"KILL {driver_connection.thread_id()}")
+        with suppress(Exception):  # it may be closed by now
+            sever(driver_connection._sock.fileno())
+
+    def is_passing(self, error: BaseException) -> bool:
+        return bool(error.args) and error.args[0] in _PASSING_ERRORS
 
     def index_term(self, connection: Connection, table: str, column: str) -> str:
         """Only the beginning of a TEXT column can be indexed. Four prefixes of this length fit in one index."""

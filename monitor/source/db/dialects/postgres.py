@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import date, datetime
 from typing import Any
 
@@ -20,7 +21,7 @@ from sqlalchemy import text as plain_sql
 
 from monitor.base.drivers import CONNECT_TIMEOUT, open_engine, sever
 from monitor.base.sql import ONE, ZERO, Sql, only, quoted
-from monitor.source.db.dialects.base import NUMBER_PATTERN, SYSTEM_SCHEMAS, Dialect
+from monitor.source.db.dialects.base import NUMBER_PATTERN, SHARED_POOL, SYSTEM_SCHEMAS, Dialect
 
 # One cast that fails would fail the whole statement, so this admits only days and times that exist.
 _DAY = "(0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31"
@@ -58,9 +59,10 @@ class Postgres(Dialect):
                 "fallback_application_name": "model-monitor",
             },
             use_native_hstore=False,
+            **SHARED_POOL,
         )
         event.listen(engine, "connect", _prepare)
-        event.listen(engine, "do_execute", _choose_format)
+        event.listen(engine, "do_execute", _execute)
         self._server = engine.dialect
         return engine
 
@@ -94,7 +96,14 @@ class Postgres(Dialect):
         )
 
     def interrupt(self, driver_connection: Any) -> None:
-        sever(driver_connection.fileno())
+        with suppress(Exception):
+            driver_connection.cancel_safe(timeout=1)
+        with suppress(Exception):  # it may be closed by now
+            sever(driver_connection.fileno())
+
+    def is_passing(self, error: BaseException) -> bool:
+        # By class: a lost connection, a standby's conflict, no memory or disk, a shutdown, a system error.
+        return str(getattr(error, "sqlstate", "")).startswith(("08", "40", "53", "57", "58"))
 
     def has_heirs(self, connection: Connection, table: str) -> bool:
         # A partitioned table is of another kind, and its unique indexes do cover its partitions.
@@ -134,9 +143,15 @@ class Postgres(Dialect):
         return rows.offset(ZERO)
 
 
-def _choose_format(cursor: Any, _statement: str, _values: Any, context: Any) -> None:
+def _execute(cursor: Any, statement: str, values: Any, context: Any) -> bool:
     if context.execution_options.get("many_numbers"):
         cursor.format = 1  # binary: spelling doubles out and parsing them is most of the cost of a long answer
+    if context.compiled is None or ";" not in statement:
+        return False
+    # A user's SQL might commit our read-only transaction and go on. In a pipeline, the server takes one statement only.
+    with cursor.connection.pipeline():
+        cursor.execute(statement, values)
+    return True
 
 
 def _prepare(connection: Any, _: Any) -> None:

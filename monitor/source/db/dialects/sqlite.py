@@ -1,6 +1,7 @@
 import sqlite3
 from bisect import bisect_right
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,14 +22,17 @@ from sqlalchemy import (
 )
 
 from monitor.base.drivers import open_engine
-from monitor.base.errors import SourceError
 from monitor.base.sql import ONE, ZERO, Sql, constant, only, quoted
 from monitor.source.db.dialects.base import Dialect
+from monitor.source.db.dialects.sqlite_file import file_at
+
+_PASSING_ERRORS = tuple(
+    f"SQLITE_{name}" for name in ("BUSY", "CANTOPEN", "CORRUPT", "FULL", "IOERR", "NOTADB", "PROTOCOL", "READONLY_")
+)
 
 
 class SQLite(Dialect):
     row_number = "p.rowid"
-    passing_errors = ("is locked", "not a database", "malformed", "disk i/o")
     current_schema = "'main'"
     columns_query = (
         "SELECT 'main', t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c "
@@ -39,12 +43,10 @@ class SQLite(Dialect):
         self._steps: dict[int, tuple[Sequence[float], Sequence[float]]] = {}
 
     def engine(self, url: URL, timeout: float) -> Engine:
-        path = Path(str(url.database))
+        self._file = file_at(Path(str(url.database)))
 
         def connect() -> sqlite3.Connection:
-            if not path.is_file():
-                raise SourceError(f"{path}: no such file")
-            connection = sqlite3.connect(f"{path.as_uri()}?mode=ro", timeout=timeout, uri=True, check_same_thread=False)
+            connection = self._file.connect(timeout)
             connection.text_factory = lambda data: data.decode(errors="backslashreplace")
             connection.create_function("monitor_step", 2, self._level, deterministic=True)
             return connection
@@ -52,8 +54,15 @@ class SQLite(Dialect):
         # No pool: a file that was replaced must not be read through its old handle.
         return open_engine(url, creator=connect, poolclass=NullPool)
 
+    def turn(self) -> AbstractContextManager[None]:
+        return self._file.turn()
+
+    def is_passing(self, error: BaseException) -> bool:
+        return str(getattr(error, "sqlite_errorname", "")).startswith(_PASSING_ERRORS)
+
     def interrupt(self, driver_connection: Any) -> None:
-        driver_connection.interrupt()
+        with suppress(sqlite3.Error):  # it may be closed by now
+            driver_connection.interrupt()
 
     def number(self, value: Sql) -> Sql:
         # Any column may hold text, which casts to 0. Only a true number equals its cast.
