@@ -22,4 +22,4 @@ def check_source(settings: SourceSettings, alert: Alert | None, failures: int, e
 
 def oldest_trusted(now: float, interval: float, cycle_seconds: float) -> float:
     """The figures of a cycle that began before this no longer tell how things are: later cycles should have ended."""
-    return now - 3 * (interval + cycle_seconds) - 10
+    return now - cycle_seconds - 3 * interval - 2 * min(cycle_seconds, 300) - 10  # a long first read is no habit

@@ -77,7 +77,9 @@ class Monitor:
         self._pipeline = pipeline or self._load(now)
         self._health.give_way(now)
         self._health.load(self._pipeline.stored)
-        self.snapshot = self._health.show(self._pipeline.show(self.snapshot))
+        self.snapshot = replace(
+            self._health.show(self._pipeline.show(self.snapshot)), cycle_seconds=self._health.health.seconds or None
+        )
 
     def miss_cycle(self, error: Exception, *, decide: bool) -> MonitorError:
         """Count a cycle that could not even begin, as when the store's lock cannot be asked for."""
