@@ -8,10 +8,10 @@ import numpy as np
 
 from monitor.config import SourceSettings
 from monitor.metrics.sums import Floats, Ints, Label, Layout, Series
+from monitor.source.schema.names import OTHER
 from monitor.store import bucket_sums
 from monitor.store.source_store import SourceStore
 
-OTHER = "(other)"
 _BLOCK, _MOST_BLOCKS = 24, 400
 
 
@@ -99,9 +99,9 @@ def gauge_values(
     """For each window, at most `max_values` values and `(other)`, with their sums. All windows keep the same values."""
     layout, longest = settings.catalog.layout, by_window[-1]
     everything = values_of(longest, labels, breakdown)
-    kept = set(everything)
+    kept = everything.keys() - {OTHER}  # which the store has too, once a breakdown is past its limit
     if len(kept) > settings.max_values:
-        ranked = sorted(everything, key=natural_order)
+        ranked = sorted(kept, key=natural_order)
         if breakdown == "version" and settings.predictions.version:
             ranked.sort(key=lambda value: longest.newest[everything[value]])
             ranked.reverse()

@@ -7,10 +7,10 @@ from monitor.history.sums_cache import SumsCache
 from monitor.metrics.sums import Cell, CellKey, Chunk, Label
 from monitor.source.changes.tracker import BucketRange
 from monitor.source.reader import Source
-from monitor.source.schema.names import refuse_excess
 from monitor.store import bucket_sums
 from monitor.store.bucket_sums import Restatement, StoredCell
 from monitor.store.source_store import SourceStore
+from monitor.sync.limits import NameLimits
 from monitor.sync.restate import restate
 from monitor.sync.sweep import ReadCost, bundle, gather
 
@@ -25,6 +25,7 @@ class Copier:
         self.settings, self.grid = source.settings, source.settings.grid
         self.progress = replace(stored.progress)
         self.cost = ReadCost(self.progress.seconds_per_bucket, self.progress.overhead)
+        self.limits = NameLimits(source, stored)
         self.oldest = self.grid.first  # older buckets are past `keep`
 
     def reread(self, ranges: Iterable[BucketRange], now: float) -> None:
@@ -39,12 +40,9 @@ class Copier:
                 stored |= bucket_sums.cells(self.stored, chunk.start, chunk.stop, chunk.models)
                 read |= chunk.cells
                 labels |= chunk.labels
+        read, labels = self.limits.fit(read, labels)
         change = restate(self.stored.layout, stored, read, now, accepted)
         if change:
-            models = {model for model, _ in change.put}
-            if not (models <= self.stored.model_ids.keys() and labels.keys() <= self.stored.labels.keys()):
-                everything = self.stored.labels | labels
-                refuse_excess(self.settings, list(models | self.stored.model_ids.keys()), everything.values())
             bucket_sums.apply(self.stored, change, labels, now, self.progress)
             self.cache.follow(change)
         return change

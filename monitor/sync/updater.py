@@ -70,7 +70,7 @@ class Updater:
         self._finish_full_read(now, anew=self._is_remapped)
         if self._has_read_all:
             return
-        changes = self.source.tracker.changes(self.progress.cursors, now)
+        changes = self.source.changes(self.progress.cursors, now)
         self._refuse_emptied(changes.sides_with_rows)
         self._just_read = [*changes.ranges, *([] if changes.is_complete else recent())]
         self._copier.reread(self._just_read, now)

@@ -24,6 +24,7 @@ from pytest import approx
 
 from monitor.base.times import Duration
 from monitor.source.changes import cursor
+from monitor.source.changes.stamps import StampColumn
 from monitor.store.source_store import SourceStore
 from tests.oracle import last_to_arrive
 from tests.world import Db, Project, hour
@@ -207,11 +208,11 @@ def test_the_store_equals_a_recomputation_on_a_server(new_db, kind):
 
 
 def test_a_cursor_that_only_looks_above_its_top_is_caught():
-    advance = cursor.StampColumn.advance
+    advance = StampColumn.advance
 
     def naive_advance(stamps, old, now, **options):
         new, _ = advance(stamps, old, now, **options)
         return new, cursor.News(old.top, strictly=True)
 
-    with mock.patch.object(cursor.StampColumn, "advance", naive_advance), pytest.raises(AssertionError):
+    with mock.patch.object(StampColumn, "advance", naive_advance), pytest.raises(AssertionError):
         explore(in_sqlite, False, 40, phases=[Phase.generate], report_multiple_bugs=False)
