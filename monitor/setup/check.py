@@ -13,8 +13,8 @@ from monitor.setup import evidence
 from monitor.setup.finding import Finding
 from monitor.setup.indexes import check_indexes
 from monitor.setup.recent import Recent, look_at_recent
+from monitor.source.queries.crowding import refuse_crowded
 from monitor.source.reader import Source
-from monitor.source.schema.names import refuse_excess
 from monitor.store.database import Store, versions
 from monitor.store.source_store import SourceStore
 
@@ -82,8 +82,9 @@ def _rows(source: Source, stored_models: list[str], now: float) -> Iterator[Find
     recent = look_at_recent(source, now, _SECONDS)
     if recent:
         yield from _pairs(recent)
+        longest = source.settings.longest * source.settings.bucket.seconds
+        refuse_crowded(source, max(recent.start, recent.stop - longest), recent.stop)
         models = evidence.models_in(recent)
-        refuse_excess(source.settings, models, [])
         yield Finding(
             "models", "ok", f"{len(models):,}: {', '.join(models[:8])}{', …' * (len(models) > 8)}", len(models)
         )
