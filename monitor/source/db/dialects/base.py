@@ -25,6 +25,7 @@ class ReadAgain(Exception):
 class Dialect(ABC):
     quote_mark = '"'
     has_indexes = True
+    stores_invalid_values = False  # whether a column can hold what is not of its type: text as a number, a zero date
     instants = (-math.inf, math.inf)  # the range that every type of timestamp can be compared with
     gains_from_key_range = False  # whether a join is quicker when told the range of keys that it needs
     row_number: str | None = None  # an expression that identifies a row of the table `p`

@@ -33,6 +33,7 @@ _PASSING_ERRORS = tuple(
 
 class SQLite(Dialect):
     row_number = "p.rowid"
+    stores_invalid_values = True
     current_schema = "'main'"
     columns_query = (
         "SELECT 'main', t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c "
