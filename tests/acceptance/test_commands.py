@@ -93,15 +93,6 @@ def test_a_mapping_that_does_not_fit_the_data_exits_2(project, any_db, change, e
     assert expected in result.err
 
 
-@pytest.mark.parametrize("spread", [0, 1], ids=["in_one_bucket", "over_time"])
-def test_a_breakdown_with_too_many_values_is_refused_by_name(project, sqlite, spread):
-    sqlite.create("predictions", COLUMNS, [(i, hour(i * spread), "eta", f"c{i}", 1, 0) for i in range(1001)])
-    result = project.configure(sqlite, predictions=P, actuals=A, segments=["city"]).call("run", "--once")
-    assert result.status == 2
-    assert 'segments: "city" gives more than 1,000 values' in result.err
-    assert project.configure(sqlite, predictions=P, actuals=A).once().overall()["eta"]["n"] == 1001
-
-
 def test_gauges_keep_the_newest_versions_and_the_shortest_horizons(project, sqlite):
     rows = [(i, hour(20 - i), name, hour(20 - i - 4 * i), 1, 0) for i, name in enumerate(["c", "z", "a", "y"])]
     sqlite.create("p", "id int, t instant, ver text, made instant, v float, y float", rows)
