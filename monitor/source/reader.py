@@ -1,8 +1,9 @@
 """One source, open for reading."""
 
+import logging
 import time
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from sqlalchemy import URL, Connection, Executable, Select, func
@@ -12,8 +13,8 @@ from monitor.base.sql import ONE, constant, only
 from monitor.base.times import DAY, EARLIEST, LATEST
 from monitor.config import SourceSettings
 from monitor.metrics.sums import Chunk
-from monitor.source.changes.tracker import ChangeTracker
-from monitor.source.db.connection import Database, Rows
+from monitor.source.changes.tracker import Changes, ChangeTracker
+from monitor.source.db.connection import Database, Rejected, Rows
 from monitor.source.db.relations import find_relation
 from monitor.source.files.file_sets import Files
 from monitor.source.pairing import totals
@@ -21,11 +22,12 @@ from monitor.source.pairing.join import Scope
 from monitor.source.pairing.pairs import pairs, spans_for
 from monitor.source.schema.fields import NUMBERS, Kind, Side
 from monitor.source.schema.mapping import Mapping
-from monitor.source.schema.names import raw_value
+from monitor.source.schema.names import OTHER, is_verbatim
 from monitor.source.schema.resolver import resolve
 from monitor.source.schema.time_column import Bounds, Spans
 from monitor.source.schema.zones import Years, years_of
 
+log = logging.getLogger(__name__)
 _REINSPECT_SECONDS = 600  # a dropped unique index must not go unnoticed for long
 _LONG_READ_ROWS = 200_000
 _MAX_NAMED_MODELS = 20  # past this, a filter on models costs more than it saves
@@ -52,6 +54,7 @@ class Source:
         self._statement = lru_cache(maxsize=32)(self._build_statement)
         self._key_statement = lru_cache(maxsize=8)(self._build_key_statement)
         self._has_serial_key = False
+        self.may_merge_models = False  # into `(other)`, whose sums only a read of all models gives
 
     def open(self) -> Mapping:
         """Look at the tables if that is due. Call it before each round of reads."""
@@ -60,6 +63,13 @@ class Source:
         if files_changed or not is_fresh or self.mapping.is_provisional:
             self._inspect()
         return self.mapping
+
+    def changes(self, cursors: dict[str, Any], now: float) -> Changes:
+        try:
+            return self.tracker.changes(cursors, now)
+        except Rejected:  # as when an `arrived` column has been given another type
+            self._inspect()
+            return self.tracker.changes(cursors, now)
 
     def forget(self) -> None:
         """Have the next `open` look at the tables again."""
@@ -108,25 +118,31 @@ class Source:
         # Issue times and other keys can lie well outside the span.
         return years_of(min(span[0] for span in spans) - 366 * DAY, max(span[1] for span in spans) + 366 * DAY)
 
-    def read(self, start: int, stop: int, models: frozenset[str] | None = None) -> Chunk:
-        """The sums of the buckets [start, stop): of `models` at least."""
+    def read(
+        self, start: int, stop: int, models: frozenset[str] | None = None, skipped: frozenset[str] = frozenset()
+    ) -> Chunk:
+        """The sums of the buckets [start, stop): of `models` at least. The `skipped` sums come out as 0."""
         settings = self.settings
         named = sorted(models) if models and self.can_select(models) else None
         instants = settings.grid.start(start), settings.grid.start(stop)
         years, spans = self._years(*instants), spans_for(settings, *instants)
 
-        def ask(connection: Connection) -> tuple[totals.Aggregates, Rows]:
+        def ask(connection: Connection, lumped: bool) -> tuple[totals.Aggregates, Rows]:
             keys = self._dense_keys(connection, years, spans) if self._has_serial_key and not named else {}
-            statement, sums, bounds = self._statement(years, named is not None, bool(keys))
+            statement, sums, bounds = self._statement(years, named is not None, bool(keys), skipped, lumped)
             return sums, connection.execute(statement, bounds.values(spans) | keys | {"models": named}).all()
 
-        sums, rows = self.database.run(ask)
-        if len(rows) > totals.MAX_ROWS:
-            if stop - start == 1:
-                totals.decode(settings, sums, rows)  # which names the column, if one is to blame
-            message = f"one bucket has more than {totals.MAX_ROWS:,} series (models times breakdown values)"
-            raise TooManyRows(f"{settings.place}: {message}. Split the source, or drop a breakdown")
-        return Chunk(start, stop, None if named is None else models, *totals.decode(settings, sums, rows))
+        for lumped in (False, True) if stop - start == 1 and settings.breakdowns else (False,):
+            sums, rows = self.database.run(partial(ask, lumped=lumped))
+            if len(rows) <= totals.MAX_ROWS:
+                if lumped:
+                    log.warning(
+                        "source %s: a bucket has too many breakdown values. All become %s", settings.name, OTHER
+                    )
+                cells, labels = totals.decode(settings, sums, rows, lumped=lumped)
+                return Chunk(start, stop, None if named is None else models, cells, labels)
+        message = f"one bucket has more than {totals.MAX_ROWS:,} series (models times breakdowns)"
+        raise TooManyRows(f"{settings.place}.predictions.model: {message}. Is it the right column?")
 
     def can_select(self, models: frozenset[str] | None) -> bool:
         """Whether a read can, and should, be limited to these models."""
@@ -135,14 +151,15 @@ class Source:
             return False
         if settings.forecast or settings.actuals.missing is not None:
             return False  # other models' rows bear on these models' sums
-        return all(raw_value(model) == model and "␀" not in model and "\\x" not in model for model in models)
+        return not self.may_merge_models and all(map(is_verbatim, models))
 
     def _build_statement(
-        self, years: Years, some_models: bool, key_range: bool
+        self, years: Years, some_models: bool, key_range: bool, skipped: frozenset[str], lumped: bool
     ) -> tuple[Select[Any], totals.Aggregates, Bounds]:
         scope = Scope(self.settings, self.mapping, self.database.dialect, years)
         found = pairs(scope, some_models=some_models, key_range=key_range)
-        return *totals.by_bucket(self.settings, found), scope.bounds
+        sums = totals.aggregates(self.settings.catalog, found, skipped)
+        return totals.by_bucket(scope, found, sums, lumped=lumped), sums, scope.bounds
 
     def _dense_keys(self, connection: Connection, years: Years, spans: Spans) -> dict[str, Any]:
         """Where keys rise with time, a span's actuals lie together in their index, and one pass over it finds them."""

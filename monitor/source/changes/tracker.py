@@ -1,18 +1,20 @@
 """From new rows to the buckets that they touch."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from sqlalchemy import Select
 
 from monitor.base.sql import Sql
-from monitor.source.changes.cursor import Cursor, News, StampColumn
+from monitor.source.changes.cursor import Cursor, News
+from monitor.source.changes.restart import RestartWatch
+from monitor.source.changes.stamps import StampColumn, stamp_columns
 from monitor.source.db.connection import Database, Rows
 from monitor.source.pairing.actuals import season_reach
 from monitor.source.pairing.join import Scope
-from monitor.source.schema.fields import Field, Kind, Side
+from monitor.source.schema.fields import NUMBERS, Kind, Side
 from monitor.source.schema.names import model_name
 
 log = logging.getLogger(__name__)
@@ -27,6 +29,13 @@ class BucketRange(NamedTuple):
     models: frozenset[str] | None = None
 
 
+class NewActuals(NamedTuple):
+    """The rows of the actuals' table that have news, where one range of stamps holds them all."""
+
+    stamps: StampColumn
+    news: News
+
+
 @dataclass(frozen=True)
 class Changes:
     ranges: list[BucketRange]
@@ -34,6 +43,8 @@ class Changes:
     cursors: dict[str, Any]  # to be saved once the ranges are stored
     is_complete: bool  # else some table has no stamps, and only reading it again shows its changes
     sides_with_rows: set[Side]
+    touched: Mapping[Side, Touched]
+    new_actuals: NewActuals | None
 
 
 class ChangeTracker:
@@ -43,14 +54,18 @@ class ChangeTracker:
         self.database, self.scope, mapping = database, scope, scope.mapping
         stamps = [mapping.prediction_stamp, mapping.actual_stamp]
         usable = [field for field in stamps if field and field.kind is not Kind.UNKNOWN]
-        # A cursor is worth nothing once its column or the column's type has changed.
-        self._stamps = {f"{field.code} {field.kind.name}": StampColumn(database, scope, field) for field in usable}
+        self._columns = [
+            column
+            for field in dict.fromkeys(usable)
+            for column in stamp_columns(database, mapping.relation(field.side), scope.time_column(field))
+        ]
+        self._restarts = {c.name: RestartWatch(c, scope.settings.name) for c in self._columns if c.kind in NUMBERS}
         self._is_complete = stamps[0] in usable and (stamps[1] in usable or not mapping.actuals)
-        self._statements: dict[tuple[Field, bool, bool], Select[Any]] = {}
+        self._statements: dict[Hashable, Select[Any]] = {}
 
     def note(self, now: float) -> dict[str, Any]:
         """Cursors at the tables' present state."""
-        return {name: stamps.advance(Cursor(), now, fresh=True)[0].to_json() for name, stamps in self._stamps.items()}
+        return {stamps.name: self._advance(stamps, None, now, fresh=True)[0] for stamps in self._columns}
 
     def changes(self, saved: dict[str, Any], now: float) -> Changes:
         return self.database.run(lambda _: self._changes(saved, now))  # opening a transaction costs as much as a query
@@ -59,15 +74,27 @@ class ChangeTracker:
         cursors: dict[str, Any] = {}
         touched: dict[Side, Touched] = {"p": set(), "a": set()}
         sides: set[Side] = set()
-        for name, stamps in self._stamps.items():
-            cursor, news = stamps.advance(Cursor.from_json(saved[name]) if name in saved else Cursor(), now)
-            cursors[name] = cursor.to_json()
-            if cursor.top is not None:
-                sides.add(stamps.field.side)
-            if news:
-                touched[stamps.field.side] |= self._touched(stamps.field.side, self._buckets_with(news, stamps))
-        ranges = self._stretches(touched["p"] | touched["a"])
-        return Changes(ranges, ranges_of(touched["p"]), cursors, self._is_complete, sides)
+        actuals: list[NewActuals] = []
+        for stamps in self._columns:
+            side = stamps.field.side
+            cursors[stamps.name], found = self._advance(stamps, saved.get(stamps.name), now)
+            if cursors[stamps.name]["top"] is not None:
+                sides.add(side)
+            for news in found:
+                touched[side] |= self._touched(side, self._buckets_with(news, stamps))
+                actuals += [NewActuals(stamps, news)] if side == "a" else []
+        ranges, predicted = self._stretches(touched["p"] | touched["a"]), ranges_of(touched["p"])
+        new_actuals = actuals[0] if len(actuals) == 1 else None
+        return Changes(ranges, predicted, cursors, self._is_complete, sides, touched, new_actuals)
+
+    def _advance(
+        self, stamps: StampColumn, saved: dict[str, Any] | None, now: float, *, fresh: bool = False
+    ) -> tuple[dict[str, Any], list[News]]:
+        old = Cursor.from_json(saved) if saved else Cursor()
+        cursor, news = stamps.advance(old, now, fresh=fresh)
+        watch = self._restarts.get(stamps.name)
+        state, below = watch.advance(saved or {}, old, cursor) if watch else ({}, [])
+        return cursor.to_json() | state, [*filter(None, [news]), *below]
 
     def reach_of(self, new_rows: Mapping[Side, Sql]) -> list[BucketRange]:
         """What the rows that pass these filters bear on."""
@@ -84,11 +111,9 @@ class ChangeTracker:
         return ranges_of(touched)
 
     def _buckets_with(self, news: News, stamps: StampColumn) -> Rows:
-        shape = (stamps.field, news.low is not None, news.strictly)
-        if shape not in self._statements:
-            condition = stamps.condition(bounded=news.low is not None, strictly=news.strictly)
-            self._statements[shape] = self._statement(stamps.field.side, condition)
-        return self.database.rows(self._statements[shape], stamps.values(news.low))
+        if (shape := stamps.shape(news)) not in self._statements:
+            self._statements[shape] = self._statement(stamps.field.side, stamps.condition(news))
+        return self.database.rows(self._statements[shape], stamps.values(news))
 
     def _touched(self, side: Side, rows: Rows) -> Touched:
         settings, grid = self.scope.settings, self.scope.settings.grid

@@ -1,17 +1,18 @@
 """Adding pairs up in the source, and turning the answer into cells."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from sqlalchemy import Select, case, func, select, true, union_all
 
-from monitor.base.sql import Sql, constant, only
+from monitor.base.sql import Sql, constant, only, quoted
 from monitor.config import SourceSettings
 from monitor.metrics import Catalog
 from monitor.metrics.sums import Cell, CellKey, Floats, Ints, Label
 from monitor.source.db.connection import Rows
+from monitor.source.pairing.join import Scope
 from monitor.source.pairing.pairs import Pairs
 from monitor.source.schema import names
 
@@ -32,7 +33,8 @@ class Aggregates:
         return np.ascontiguousarray(matrix[self.positions].T)
 
 
-def aggregates(catalog: Catalog, pairs: Pairs) -> Aggregates:
+def aggregates(catalog: Catalog, pairs: Pairs, skipped: Collection[str] = ()) -> Aggregates:
+    """The `skipped` sums are not computed, and come out as 0."""
     pair, columns = pairs.pair, pairs.rows.c
     weight, scored = columns.get("weight"), pair.y.is_not(None)
     marks = ("joined", "answered", "conflict", "negative_weight", "reached_back")
@@ -53,30 +55,40 @@ def aggregates(catalog: Catalog, pairs: Pairs) -> Aggregates:
             sums[f"{term.name}_n"] = tally = func.count(only(counts))
             sums[f"{term.name}_weight"] = tally if weight is None else func.sum(only(counts, weight))
         sums[term.name] = func.max(value) if term.largest else func.sum(value)
-    wanted = [sums.get(name) for name in catalog.layout.names]
+    wanted = [None if name in skipped else sums.get(name) for name in catalog.layout.names]
     distinct = {id(sql): sql for sql in wanted if sql is not None}
     order = list(distinct)
     return Aggregates(list(distinct.values()), [-1 if sql is None else order.index(id(sql)) for sql in wanted])
 
 
-def by_bucket(settings: SourceSettings, pairs: Pairs) -> tuple[Select[Any], Aggregates]:
-    """Rows of model columns, bucket, then (with breakdowns) which breakdown and its value, and the sums."""
-    parts = pairs.numbered("part")
+def by_bucket(scope: Scope, pairs: Pairs, sums: Aggregates, *, lumped: bool = False) -> Select[Any]:
+    """Rows of model columns, bucket, then (with breakdowns) which breakdown and its value, and the sums.
+
+    With `lumped`, all values of a breakdown are one.
+    """
+    cell, parts = [*pairs.numbered("model"), pairs.rows.c.bucket], pairs.numbered("part")
+    columns, labels = sums.columns, []
     if parts:
-        # Each pair once per breakdown. Grouping by all at once could return as many rows as there are pairs.
+        # The pairs are added up once, by all breakdowns together. That can leave as many rows as there are pairs,
+        # so these rows are added up again for each breakdown.
+        groups = [*cell, *([] if lumped else parts)]
+        named = [scope.dialect.number(column).label(f"sum{i}") for i, column in enumerate(columns)]
+        combined = select(*groups, *named).group_by(*groups).subquery("combined")
         which = union_all(*(select(constant(i).label("which")) for i in range(len(parts)))).subquery("breakdowns")
-        value = case(*((which.c.which == constant(i), part) for i, part in enumerate(parts)))
-        spread = select(pairs.rows, which.c.which, value.label("label")).select_from(pairs.rows.join(which, true()))
-        pairs = replace(pairs, rows=spread.subquery("spread"))
-    models, bucket = pairs.numbered("model"), pairs.rows.c.bucket
-    labels = [pairs.rows.c.which, pairs.rows.c.label] if parts else []
-    sums = aggregates(settings.catalog, pairs)
-    listed = select(*models, pairs.bucket_number(bucket), *labels, *sums.columns)
-    grouped = listed.group_by(*models, bucket, *labels).limit(constant(MAX_ROWS + 1))
-    return grouped.execution_options(many_numbers=True), sums
+        values = ((which.c.which == constant(i), combined.c[part.name]) for i, part in enumerate(parts))
+        value = scope.dialect.text(quoted("")) if lumped else case(*values)
+        spread = select(combined, which.c.which, value.label("label")).select_from(combined.join(which, true()))
+        rows, is_largest = spread.subquery("spread").c, scope.settings.catalog.layout.is_largest
+        largest = {position for position, is_so in zip(sums.positions, is_largest, strict=True) if is_so}
+        columns = [(func.max if i in largest else func.sum)(rows[f"sum{i}"]) for i in range(len(columns))]
+        cell, labels = [rows[column.name] for column in cell], [rows.which, rows.label]
+    listed = select(*cell[:-1], pairs.bucket_number(cell[-1]), *labels, *columns).group_by(*cell, *labels)
+    return listed.limit(constant(MAX_ROWS + 1)).execution_options(many_numbers=True)
 
 
-def decode(settings: SourceSettings, sums: Aggregates, rows: Rows) -> tuple[dict[CellKey, Cell], dict[int, Label]]:
+def decode(
+    settings: SourceSettings, sums: Aggregates, rows: Rows, *, lumped: bool = False
+) -> tuple[dict[CellKey, Cell], dict[int, Label]]:
     if not rows:
         return {}, {}
     columns, width = list(zip(*rows, strict=True)), settings.predictions.name_parts
@@ -85,24 +97,21 @@ def decode(settings: SourceSettings, sums: Aggregates, rows: Rows) -> tuple[dict
     models = [names.model_name(raw, settings.name) for raw in raw_models]
     buckets = np.array(columns[width], dtype=np.float64).astype(np.int64)
     if not settings.breakdowns:
-        names.refuse_excess(settings, models, [])
         keys = zip([models[code] for code in model_codes.tolist()], buckets.tolist(), strict=True)
         return dict(zip(keys, map(Cell, values), strict=True)), {}
 
     breakdowns = list(settings.breakdowns)
     raw_labels, label_codes = _factorize(list(zip(*columns[width + 1 : width + 3], strict=True)))
-    labels = [Label(breakdowns[i], names.breakdown_value(settings, breakdowns[i], raw)) for i, raw in raw_labels]
-    names.refuse_excess(settings, models, labels)
+    labels = [
+        Label(breakdowns[i], names.OTHER if lumped else names.breakdown_value(settings, breakdowns[i], raw))
+        for i, raw in raw_labels
+    ]
     numbers = [names.label_number(label) for label in labels]
     order = np.lexsort((np.array(numbers)[label_codes], buckets, model_codes))
     model_codes, buckets, label_codes = model_codes[order], buckets[order], label_codes[order]
     parts = np.column_stack((np.array(numbers, dtype=np.float64)[label_codes], values[order]))
     starts = np.flatnonzero(np.r_[True, (np.diff(model_codes) != 0) | (np.diff(buckets) != 0)])
     which = np.array([i for i, _ in raw_labels])[label_codes]
-    if version := settings.predictions.version:
-        is_version = which == breakdowns.index("version")
-        if np.add.reduceat(is_version, starts, dtype=np.int64).max() > names.MAX_VALUES:
-            raise names.too_many_values(settings, "predictions.version", str(version), names.MAX_VALUES)
     # The values of any one breakdown add up to the whole.
     totals = settings.catalog.layout.merge_runs(parts[:, 1:] * (which == 0)[:, None], starts)
     keys = zip([models[code] for code in model_codes[starts].tolist()], buckets[starts].tolist(), strict=True)

@@ -1,31 +1,38 @@
 """Values from the data as names of models and breakdown values. Different values never share a name."""
 
 import hashlib
+import logging
 import re
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from typing import NamedTuple
 
 from sqlalchemy import and_, false, literal, true
 from sqlalchemy.types import NullType
 
-from monitor.base.errors import ConfigError
 from monitor.base.sql import Sql
 from monitor.config import SourceSettings
 from monitor.metrics.sums import Label
 
-NONE = "(none)"
+log = logging.getLogger(__name__)
+NONE, OTHER = "(none)", "(other)"
+MODEL = ""  # in place of a breakdown's name, where models are treated like its values
 MAX_LENGTH, MAX_VALUES, MAX_VERSIONS, MAX_MODELS = 1024, 1000, 100_000, 50_000
 _RESERVED = re.compile(r"\\*\((none|other)\)")
 
 Raw = str | bytes | None
 
 
+class Limit(NamedTuple):
+    most: int
+    excess: str  # the key in the configuration, and what is wrong with its column
+
+
 def value_name(raw: Raw) -> str:
     if raw is None:
         return NONE
     text = _decode(raw)
-    return "\\" + text if _RESERVED.fullmatch(text) else text
+    return _shorten("\\" + text if _RESERVED.fullmatch(text) else text)
 
 
 @lru_cache(maxsize=2 * MAX_MODELS)
@@ -33,7 +40,12 @@ def model_name(parts: tuple[Raw, ...], source: str) -> str:
     if len(parts) < 2:
         return value_name(parts[0]) if parts else source
     escaped = (None if part is None else re.sub(r"([\\/])", r"\\\1", _decode(part)) for part in parts)
-    return "/".join(map(value_name, escaped))
+    return _shorten("/".join(map(value_name, escaped)))
+
+
+def is_verbatim(name: str) -> bool:
+    """Whether the source is sure to hold this very text."""
+    return len(name) < MAX_LENGTH and not _RESERVED.fullmatch(name) and "␀" not in name and "\\x" not in name
 
 
 def breakdown_value(settings: SourceSettings, breakdown: str, raw: Raw) -> str:
@@ -71,33 +83,28 @@ def label_number(label: Label) -> int:
     return int.from_bytes(digest, "big") >> 12
 
 
-def refuse_excess(settings: SourceSettings, models: Sequence[str], labels: Iterable[Label]) -> None:
-    def fault(key: str, message: str) -> ConfigError:
-        return ConfigError(f"{settings.place}.{key}: {message}")
-
-    if len(models) > MAX_MODELS:
-        raise fault("predictions.model", f"gives more than {MAX_MODELS:,} models. Is it the right column?")
-    if any(len(model) > MAX_LENGTH for model in models):
-        raise fault("predictions.model", f"holds a name of more than {MAX_LENGTH:,} characters")
-    counts: Counter[str] = Counter()
-    for breakdown, value in labels:
-        if (column := settings.breakdowns.get(breakdown)) is None:
-            continue
-        counts[breakdown] += 1
-        key = "segments" if column in settings.segments else "predictions." + breakdown.replace("horizon", "issued")
-        # Versions pile up with every retraining, so their limit holds per bucket; see `decode`.
-        limit = MAX_VERSIONS if key == "predictions.version" else MAX_VALUES
-        if len(value) > MAX_LENGTH:
-            raise fault(key, f'"{column}" holds a value of more than {MAX_LENGTH:,} characters')
-        if counts[breakdown] > limit:
-            raise too_many_values(settings, key, str(column), limit)
+def limit_of(settings: SourceSettings, breakdown: str) -> Limit:
+    """For one breakdown, or for MODEL."""
+    if breakdown == MODEL:
+        return Limit(MAX_MODELS, f"predictions.model: gives more than {MAX_MODELS:,} models")
+    column = settings.breakdowns[breakdown]
+    key = "segments" if column in settings.segments else "predictions." + breakdown.replace("horizon", "issued")
+    most = MAX_VERSIONS if key == "predictions.version" else MAX_VALUES  # each model has versions of its own
+    return Limit(most, f'{key}: "{column}" gives more than {most:,} values')
 
 
-def too_many_values(settings: SourceSettings, key: str, column: str, limit: int) -> ConfigError:
-    return ConfigError(
-        f'{settings.place}.{key}: "{column}" gives more than {limit:,} values, too many for a breakdown. '
-        "Group them with {sql: …}, or leave it out"
-    )
+def _shorten(name: str) -> str:
+    if len(name) <= MAX_LENGTH:
+        return name
+    mark = f"…(shortened {hashlib.blake2b(name.encode(errors='replace'), digest_size=8).hexdigest()})"
+    _warn_of_length()
+    return name[: MAX_LENGTH - len(mark)] + mark
+
+
+@cache
+def _warn_of_length() -> None:
+    """Cached, so that it is said once."""
+    log.warning("models' names and breakdown values of more than %s characters are shortened", f"{MAX_LENGTH:,}")
 
 
 def _decode(raw: str | bytes) -> str:

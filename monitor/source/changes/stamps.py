@@ -1,0 +1,154 @@
+"""Asking a table's `arrived` column for the figures that a cursor needs."""
+
+from dataclasses import replace
+from datetime import date, timedelta
+from typing import Any
+
+from sqlalchemy import Executable, Select, and_, bindparam, func, or_, select
+from sqlalchemy.types import NullType
+
+from monitor.base.sql import ZERO, Sql, constant, divide, only, quoted
+from monitor.base.times import EARLIEST, LATEST, to_datetime, to_instant
+from monitor.source.changes.cursor import MARK_ROWS, Cursor, News, is_below, marks_with, news_since
+from monitor.source.db.connection import Database, Rejected
+from monitor.source.db.relations import Relation
+from monitor.source.pairing.join import stamp_of
+from monitor.source.schema.fields import NUMBERS, Kind
+from monitor.source.schema.time_column import MICRO, TimeColumn
+from monitor.source.schema.zones import UTC_ZONE, is_repeated
+
+_MODULUS, _LARGEST = constant(1_000_003.0), constant(1e308)
+_TIMESTAMPS = (Kind.INSTANT, Kind.LOCAL, Kind.DATE)
+
+
+class StampColumn:
+    """One table's `arrived` column. Holds only its statements: the caller keeps the cursor.
+
+    With `strays`, it follows the values that are not of the column's kind, such as empty text, zero dates, or text
+    among numbers. They have no place in the order of the others, and so get a cursor of their own.
+    """
+
+    def __init__(self, database: Database, relation: Relation, time: TimeColumn, *, strays: bool = False) -> None:
+        self.database, self.dialect, self._relation = database, time.dialect, relation
+        self.field = field = time.field
+        # A cursor is worth nothing once its column or the column's type has changed.
+        self.name = f"{field.code} {field.kind.name}" + " strays" * strays
+        self.kind = Kind.OTHER if strays else field.kind
+        self._time = replace(time, field=replace(field, zone=UTC_ZONE))
+        self.sql = field.sql if strays else stamp_of(self._time)
+        self._is_followed = self._is_stray() if strays else self._is_regular()
+        self._statements: dict[Any, Executable] = {}
+
+    def advance(self, old: Cursor, now: float, *, fresh: bool = False) -> tuple[Cursor, News | None]:
+        """The next cursor, and where the news since `old` lies. With `fresh`, the rows below the mark are no news."""
+        top, mark = self._newest(old.floor)
+        if top is None:
+            return Cursor(), None
+        is_time = self.kind in _TIMESTAMPS
+        if self.kind is not Kind.OTHER and (isinstance(top, str) or isinstance(top, date) != is_time):
+            raise Rejected(f"the type of {self.field.code} has changed")
+        marks = marks_with(old.marks, mark, now)
+        floor = self._before_repeated_hour(marks[0][1])
+        lowest = floor if fresh or is_below(floor, old.floor) else old.floor
+        before, after = self._tallies(lowest, (old.floor, top if old.top is None else old.top), (floor, top))
+        return Cursor(top, floor, marks, after), news_since(old, top, lowest, before)
+
+    def condition(self, news: News) -> Sql:
+        """The rows of `news`, or of any other with the same `shape`, once `values` are bound."""
+        low, conditions = _parameter("low"), [self._is_followed]
+        if news.low is not None:
+            conditions.append(self.sql > low if news.strictly else self.sql >= low)
+            if self.kind is Kind.ISO_TEXT:  # text is not in the order of its instants, but its date is within a day
+                conditions.insert(0, self.field.sql >= _parameter("low_date"))
+        return and_(*conditions, *([] if news.high is None else [self.sql < _parameter("high")]))
+
+    def shape(self, news: News) -> tuple[str, bool, bool, bool]:
+        return self.name, news.low is None, news.strictly, news.high is None
+
+    def values(self, news: News) -> dict[str, Any]:
+        values = {"low": news.low, "high": news.high}
+        if news.low is not None and self.kind is Kind.ISO_TEXT:
+            values["low_date"] = to_datetime(max(news.low / MICRO - 15 * 3600, EARLIEST)).date().isoformat()
+        return values
+
+    def stamps(self, news: News) -> Select[Any]:
+        return self._relation.select(self.field.side, self.sql.label("stamp")).where(self.condition(news))
+
+    def _is_regular(self) -> Sql:
+        if self.kind in _TIMESTAMPS:  # PostgreSQL has 'infinity'
+            return and_(self.sql >= self._instant(EARLIEST), self.sql < self._instant(LATEST))
+        if self.kind is Kind.NUMBER and self.dialect.stores_invalid_values:
+            return self.sql < _LARGEST
+        return self.sql.is_not(None)
+
+    def _is_stray(self) -> Sql:
+        """In a form that an index can serve."""
+        kind, raw = self.field.kind, self.field.sql
+        if kind is Kind.NUMBER_TEXT:
+            return and_(raw.is_not(None), stamp_of(self._time).is_(None))
+        if kind is Kind.ISO_TEXT:
+            return or_(raw < quoted("1970-01-01"), raw >= quoted("9001-01-01"))
+        return raw >= _LARGEST if kind is Kind.NUMBER else raw < self._instant(EARLIEST)
+
+    def _instant(self, instant: float) -> Sql:
+        return bindparam(None, self._time.raw(instant, upper=True), type_=NullType())
+
+    def _newest(self, floor: Any) -> tuple[Any, Any]:
+        above = News(floor if self.kind is Kind.ISO_TEXT else None)  # spares computing every row's instant
+        if (shape := self.shape(above)) not in self._statements:
+            newest = self.stamps(above).order_by(self.sql.desc()).limit(constant(MARK_ROWS)).subquery().c.stamp
+            self._statements[shape] = select(func.max(newest), func.min(newest), func.count())
+        top, mark, count = self.database.rows(self._statements[shape], self.values(above))[0]
+        if isinstance(top, bytes):  # SQLite lets any column hold a blob, which sorts last
+            top, mark = "", None
+        if count < MARK_ROWS:
+            return (top, None) if above.low is None else self._newest(None)
+        return top, mark
+
+    def _tallies(self, lowest: Any, *ranges: tuple[Any, Any]) -> list[tuple[float, ...]]:
+        """For each range of stamps, ends included, its rows and a checksum of their stamps, all from one snapshot.
+
+        The checksum shows a row that got a new stamp inside the range, as under a top stamp from the future.
+        """
+        shape = (lowest is not None, *(floor is not None for floor, _ in ranges))
+        if shape not in self._statements:
+            listed = self.stamps(News(lowest)).add_columns(self._whole().label("whole"))
+            rows = self.dialect.once(listed).subquery().c
+            residue = rows.whole - self.dialect.floor(divide(rows.whole, _MODULUS)) * _MODULUS
+            columns: list[Sql] = []
+            for i, has_floor in enumerate(shape[1:]):
+                inside = rows.stamp <= _parameter(f"top{i}")
+                inside = and_(inside, rows.stamp >= _parameter(f"floor{i}")) if has_floor else inside
+                columns += [func.count(only(inside)), func.sum(only(inside, residue))]
+            self._statements[shape] = select(*columns)
+        values = self.values(News(lowest))
+        for i, (floor, top) in enumerate(ranges):
+            values |= {f"floor{i}": floor, f"top{i}": top}
+        row = [float(value or 0) for value in self.database.rows(self._statements[shape], values)[0]]
+        return [tuple(row[i : i + 2]) for i in range(0, len(row), 2)]
+
+    def _whole(self) -> Sql:
+        """A stamp as a whole number."""
+        if self.kind in NUMBERS:
+            return self.dialect.floor(self.dialect.number(self.sql) * constant(1e3))
+        return ZERO if self.kind is Kind.OTHER else self._time.micros()
+
+    def _before_repeated_hour(self, floor: Any) -> Any:
+        """Stamps in local time run through one hour twice when the clocks go back."""
+        if floor is None or self.kind not in (Kind.LOCAL, Kind.ISO_TEXT):
+            return floor
+        if self.kind is Kind.LOCAL:
+            return floor - timedelta(hours=1) if is_repeated(to_instant(floor), self.field.zone) else floor
+        return (
+            floor - 3600 * MICRO if is_repeated(min(max(floor / MICRO, EARLIEST), LATEST), self.field.zone) else floor
+        )
+
+
+def stamp_columns(database: Database, relation: Relation, time: TimeColumn) -> list[StampColumn]:
+    """For the column's regular values, and for strays if it can hold any."""
+    has_strays = time.dialect.stores_invalid_values or time.field.kind in (Kind.ISO_TEXT, Kind.NUMBER_TEXT)
+    return [StampColumn(database, relation, time, strays=strays) for strays in (False, True)[: 1 + has_strays]]
+
+
+def _parameter(name: str) -> Sql:
+    return bindparam(name, type_=NullType())
