@@ -104,9 +104,10 @@ class Api:
     def alerts(self, *, all: bool = False, source: str | None = None) -> list[AlertRow]:
         return [_alert_row(s.name, alert) for s in self._open(source) for alert in alert_log.read(s, only_open=not all)]
 
-    def doubts(self, *, source: str | None = None) -> list[str]:
-        """Why the stored alerts may not be those of the present. Without any, no alert means that all is well."""
-        found, now = [], time.time()
+    def objections(self, alerts: Sequence[AlertRow], *, source: str | None = None) -> list[str]:
+        """Why a gate must not pass: some of these alerts fire, or they may not be those of the present."""
+        firing, now = sum(row["state"] == "firing" for row in alerts), time.time()
+        found = [f"{firing} alert(s) firing"] if firing else []
         for stored in self._open(source):
             health, interval = stored.health, self.settings.interval_of(stored.settings)
             if health.last_success is None or not stored.is_read:

@@ -93,14 +93,13 @@ def alerts(
     """What is pending or firing."""
     with asking(config) as api:
         try:
-            rows, doubts = api.alerts(all=everything, source=source), api.doubts(source=source) if check else []
+            rows = api.alerts(all=everything, source=source)
+            objections = api.objections(rows, source=source) if check else []
         except NoDataError as error:
             refuse([str(error)] * check)
             raise
     emit(rows, form, columns=_ALERT_COLUMNS)
-    if check:
-        firing = sum(row["state"] == "firing" for row in rows)
-        refuse([f"{firing} alert(s) firing"] * bool(firing) + doubts)
+    refuse(objections)
     if not rows and form == Format.table:
         print("No alert has fired yet." if everything else "Nothing is pending or firing.", file=sys.stderr)
 
