@@ -43,8 +43,9 @@ class Question:
     rows: int
 
 
-def explain(stored: SourceStore, source: Source, question: Question) -> Row:
-    settings, model = source.settings, question.model
+def explain(stored: SourceStore, source: Source | None, question: Question) -> Row:
+    """Without a source, from the stored sums alone."""
+    settings, model = stored.settings, question.model
     grid, window = settings.grid, window_of(stored, model, question.size, question.stop)
     series, change = _history(stored, question, window)
     now, notes = total(series, window), list[str]()
@@ -116,10 +117,12 @@ def _history(stored: SourceStore, question: Question, window: Span) -> tuple[Ser
 
 
 def _ask_source(
-    source: Source, question: Question, window: Span, pairs: int, notes: list[str]
+    source: Source | None, question: Question, window: Span, pairs: int, notes: list[str]
 ) -> tuple[Row, list[ErrorRow]]:
     """The stored sums still tell most of the story when the source is down, or has purged these rows."""
     nothing: Row = {"quantiles": None, "histogram": [], "worst_percent": None, "worst_rows": []}
+    if source is None:
+        return nothing, []
     try:
         errors = ErrorRows(source, question.model, *window.instants(source.settings.grid))
         ranking = errors.ranking(max(question.rows, MOST_OUTLIERS))
