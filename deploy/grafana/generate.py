@@ -14,6 +14,7 @@ from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 TAG = "model-monitor"
 DATASOURCE = models.DataSourceRef(type_val="prometheus", uid="${datasource}")
 Panel = stat.Panel | table.Panel | timeseries.Panel
+NONE_IS_GOOD, NONE_IS_BAD = {0: "green", 1: "red"}, {0: "red", 1: "green"}
 
 
 def gauge(name: str, *variables: str) -> str:
@@ -57,10 +58,10 @@ def instant(expression: str, ref_id: str = "A") -> prometheus.Dataquery:
     return prometheus.Dataquery().expr(expression).instant().ref_id(ref_id)
 
 
-def number(title: str, description: str, unit: str, expression: str, *, red_from: int | None = None) -> Panel:
-    steps = [models.Threshold(color="text")]
-    if red_from is not None:
-        steps = [models.Threshold(color="green"), models.Threshold(value=red_from, color="red")]
+def number(title: str, description: str, unit: str, expression: str, colours: dict[int, str] | None = None) -> Panel:
+    """`colours` holds from each value on. Grafana paints "No data" as the step below them all, so that is not green."""
+    steps = [models.Threshold(color="orange" if colours else "text")]
+    steps += [models.Threshold(value=value, color=colour) for value, colour in (colours or {}).items()]
     return (
         describe(stat.Panel(), title, description, unit, 6, 4)
         .graph_mode(BigValueGraphMode.NONE)
@@ -74,14 +75,19 @@ def graph(title: str, description: str, unit: str, lines: dict[str, str]) -> Pan
     """`lines` maps each legend to its query."""
     panel = describe(timeseries.Panel(), title, description, unit, 12, 8)
     panel.legend(common.VizLegendOptions().show_legend(True))
+    panel.span_nulls(False)  # an outage is a gap, and backfilled samples that lie steps apart are dots
     for ref_id, (legend, expression) in zip(ascii_uppercase, lines.items(), strict=False):
         panel.with_target(prometheus.Dataquery().expr(expression).range().legend_format(legend).ref_id(ref_id))
     return panel
 
 
-def history(title: str, description: str, unit: str, lines: dict[str, str]) -> Panel:
-    """A graph that joins backfilled samples into a line."""
-    return graph(title, description, unit, lines).span_nulls(True)
+def sources_failing() -> Panel:
+    """A daemon that has stopped cycling still serves its last `source_up`."""
+    age = f"time() - {by('source', gauge('last_success_timestamp_seconds', 'source'))}"
+    stuck = f"({age} > bool 3 * {by('source', gauge('interval_seconds', 'source'))} + 600) == 1"
+    failing = f"sum({stuck} or 1 - min by (source) ({gauge('source_up', 'source')}))"
+    description = "Sources whose last cycle failed, or whose cycles have stopped. Their figures are old."
+    return number("Sources failing", description, "short", failing, NONE_IS_GOOD)
 
 
 def listing(title: str, description: str, columns: dict[str, tuple[str, str]]) -> Panel:
@@ -101,9 +107,9 @@ def listing(title: str, description: str, columns: dict[str, tuple[str, str]]) -
     return panel.with_transformation(models.DataTransformerConfig(id_val="organize", options=organize))
 
 
-def link_to_model(panel: Panel) -> Panel:
+def link_to_model(panel: Panel, window: str) -> Panel:
     url = (
-        f"/d/{TAG}-model?${{__url_time_range}}&${{datasource:queryparam}}&${{job:queryparam}}&${{window:queryparam}}"
+        f"/d/{TAG}-model?${{__url_time_range}}&${{datasource:queryparam}}&${{job:queryparam}}&{window}"
         "&var-source=${__data.fields.source:percentencode}&var-model=${__data.fields.model:percentencode}"
     )
     return panel.override_by_name("model", [models.DynamicConfigValue("links", [{"title": "Open", "url": url}])])
@@ -139,7 +145,6 @@ def fleet() -> dashboard.Dashboard:
         }
 
     alerts = by("source, model, alert, severity, metric, window, segment, value", gauge("alert_firing", "source"))
-    sources_up = by("source", gauge("source_up", "source"))
     age = f"time() - {by('source, model', gauge('window_end_timestamp_seconds', 'source'))}"
     models_table = {
         "Pairs": ("short", per_model("pairs")),
@@ -150,6 +155,8 @@ def fleet() -> dashboard.Dashboard:
         "Matched": ("percentunit", per_model("matched_ratio")),
         "Window ended": ("s", f"clamp_min({age}, 0)"),
     }
+    firing = listing("Firing", "What fires now. The status page says why.", {"": ("none", f"{alerts} == 1")})
+    every_model = listing("Every model", "Errors over the window, and how long ago it ended.", models_table)
     variables = [
         variable("source", gauge("interval_seconds"), many=True),
         variable("window", gauge("pairs", "source")),
@@ -157,10 +164,10 @@ def fleet() -> dashboard.Dashboard:
     panels = [
         number("Models", "Models with gauges in this window.", "short", f"count({per_model('pairs')})"),
         number("Pairs", "Pairs scored in the window, over all models.", "short", f"sum({per_model('pairs')})"),
-        number("Alerts firing", "Rules and built-in alerts that fire now.", "short", f"sum({alerts})", red_from=1),
-        number("Sources failing", "Sources whose last cycle failed.", "short", f"sum(1 - {sources_up})", red_from=1),
-        link_to_model(listing("Firing", "What fires now. The status page says why.", {"": ("none", f"{alerts} == 1")})),
-        link_to_model(listing("Every model", "Errors over the window, and how long ago it ended.", models_table)),
+        number("Alerts firing", "Rules and built-in alerts that fire now.", "short", f"sum({alerts})", NONE_IS_GOOD),
+        sources_failing(),
+        link_to_model(firing, "var-window=${__data.fields.window}"),
+        link_to_model(every_model, "${window:queryparam}"),
         graph("Highest WAPE", "The top ten. WAPE compares across targets.", "percentunit", top("wape_ratio")),
         graph(
             "Least matched",
@@ -197,15 +204,15 @@ def model() -> dashboard.Dashboard:
         number("WAPE", "MAE relative to the size of the target.", "percentunit", value("wape_ratio")),
         number("R²", "1 is perfect, and 0 is no better than the mean.", "none", value("r2")),
         number("Window ended", "How long ago. It grows while no new pair arrives.", "s", age),
-        history("Error", "In the target's unit.", "short", {"MAE": line("mae"), "RMSE": line("rmse")}),
-        history(
+        graph("Error", "In the target's unit.", "short", {"MAE": line("mae"), "RMSE": line("rmse")}),
+        graph(
             "Relative error",
             "MAPE leaves out pairs whose actual is 0.",
             "percentunit",
             {"WAPE": line("wape_ratio"), "MAPE": line("mape_ratio"), "sMAPE": line("smape_ratio")},
         ),
-        history("Bias", "Above 0, the model predicts too much.", "short", {"Bias": line("bias")}),
-        history(
+        graph("Bias", "Above 0, the model predicts too much.", "short", {"Bias": line("bias")}),
+        graph(
             "MAE by window",
             "A short window above the long ones is a recent rise.",
             "short",
@@ -218,11 +225,11 @@ def model() -> dashboard.Dashboard:
             "short",
             {"{{alert}}: {{metric}} {{window}} {{value}}": alerts("alert_threshold")},
         ),
-        history(
+        graph(
             "MAE by $segment", "The values with gauges of their own; the rest is (other).", "short", breakdown("mae")
         ),
-        history("Pairs by $segment", "A shift in the mix moves the overall error too.", "short", breakdown("pairs")),
-        history(
+        graph("Pairs by $segment", "A shift in the mix moves the overall error too.", "short", breakdown("pairs")),
+        graph(
             "Pairs",
             "Pairs scored, and pairs left out with the reason.",
             "short",
@@ -231,7 +238,7 @@ def model() -> dashboard.Dashboard:
                 "left out: {{reason}}": by("reason", gauge("excluded_pairs", "source", "model", "window")),
             },
         ),
-        history("Matched", "Share of predictions with an actual.", "percentunit", {"Matched": line("matched_ratio")}),
+        graph("Matched", "Share of predictions with an actual.", "percentunit", {"Matched": line("matched_ratio")}),
     ]
     return board("model", "Model", variables, panels)
 
@@ -248,12 +255,12 @@ def health() -> dashboard.Dashboard:
         return {"{{instance}}": f"{name} and on (job, instance) last_over_time({gauge('build_info')}[1h])"}
 
     age = f"time() - {per_source('last_success_timestamp_seconds')}"
-    failing = f"sum(1 - {per_source('source_up')})"
+    answering, leaders = f"count({gauge('build_info')}) or vector(0)", f"sum({gauge('leader')}) or vector(0)"
     daemons = f"{gauge('leader')} * on (job, instance) group_left (version) {gauge('build_info')}"
     panels = [
-        number("Daemons", "Daemons that answer a scrape.", "short", f"count({gauge('build_info')})"),
-        number("Leaders", "Daemons that write. Each store needs one.", "short", f"sum({gauge('leader')})"),
-        number("Sources failing", "Sources whose last cycle failed.", "short", failing, red_from=1),
+        number("Daemons", "Daemons that answer a scrape.", "short", answering, NONE_IS_BAD),
+        number("Leaders", "Daemons that write. Each store needs one.", "short", leaders, NONE_IS_BAD),
+        sources_failing(),
         number("Oldest success", "The longest that a source has gone without a good cycle.", "s", f"max({age})"),
         graph("Time since success", "It should stay near the interval.", "s", {"{{source}}": age}),
         graph(

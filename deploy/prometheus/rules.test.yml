@@ -13,6 +13,10 @@ tests:
         values: 0 0 0 stale _x6 0 0 0
       - series: model_monitor_alert_firing{job="model-monitor", instance="a", source="s", model="eta", alert="mae_high", severity="critical", metric="mae", window="24h", segment="city", value="Oslo", team="maps"}
         values: 0 1 1 stale _x6 1 0 0
+      - series: model_monitor_alert_value{job="model-monitor", instance="a", source="s", model="eta", alert="mae_high", severity="critical", metric="mae", window="24h", segment="city", value="Oslo", team="maps"}
+        values: _ 7.25 7.25 stale _x6 7.25 stale
+      - series: model_monitor_alert_threshold{job="model-monitor", instance="a", source="s", model="eta", alert="mae_high", severity="critical", metric="mae", window="24h", segment="city", value="Oslo", team="maps"}
+        values: 5 5 5 stale _x6 5 5 5
     alert_rule_test:
       - {eval_time: 0m, alertname: ModelMonitorAlert, exp_alerts: []}
       - eval_time: 1m
@@ -21,7 +25,7 @@ tests:
           - exp_labels: {job: model-monitor, source: s, model: eta, alert: mae_high, severity: critical, metric: mae, window: 24h, segment: city, value: Oslo, team: maps}
             exp_annotations:
               summary: mae_high is firing for eta in s (city = Oslo)
-              description: It watches mae over 24h. The status page and `model-monitor alerts` say why it fired.
+              description: It watches mae over 24h. The value is 7.25. The threshold is 5. The status page and `model-monitor alerts` say why it fired.
       - {eval_time: 3m, alertname: ModelMonitorAlert, exp_alerts: *mae_high}
       - {eval_time: 9m, alertname: ModelMonitorAlert, exp_alerts: *mae_high}
       - {eval_time: 10m, alertname: ModelMonitorAlert, exp_alerts: *mae_high}
@@ -45,7 +49,7 @@ tests:
           - exp_labels: {job: model-monitor, source: s, alert: source_down, severity: warning}
             exp_annotations:
               summary: source_down is firing for s
-              description: The status page and `model-monitor alerts` say why it fired.
+              description: Its cycles fail, so its figures and alerts are old. The status page and `model-monitor alerts` say why it fired.
       - {eval_time: 2m, alertname: ModelMonitorAlert, exp_alerts: *source_down}
       - {eval_time: 3m, alertname: ModelMonitorAlert, exp_alerts: *source_down}
       - {eval_time: 4m, alertname: ModelMonitorAlert, exp_alerts: []}
@@ -64,6 +68,57 @@ tests:
       - {eval_time: 1m, alertname: ModelMonitorAlert, exp_alerts: *source_down}
       - {eval_time: 60m, alertname: ModelMonitorAlert, exp_alerts: *source_down}
       - {eval_time: 64m, alertname: ModelMonitorAlert, exp_alerts: []}
+
+  - name: inputs names its column and overdue says what it means, whatever the model is called
+    interval: 1m
+    input_series:
+      - series: model_monitor_leader{job="model-monitor", instance="a"}
+        values: "1"
+      - series: model_monitor_alert_firing{job="model-monitor", instance="a", source="s", model="a\"}%s", alert="inputs", severity="warning", value="distance"}
+        values: "1"
+      - series: model_monitor_alert_value{job="model-monitor", instance="a", source="s", model="a\"}%s", alert="inputs", severity="warning", value="distance"}
+        values: "3.5"
+      - series: model_monitor_alert_firing{job="model-monitor", instance="a", source="s", model="b", alert="overdue", severity="warning"}
+        values: "1"
+    alert_rule_test:
+      - eval_time: 0m
+        alertname: ModelMonitorAlert
+        exp_alerts:
+          - exp_labels: {job: model-monitor, source: s, model: 'a"}%s', alert: inputs, severity: warning, value: distance}
+            exp_annotations:
+              summary: inputs is firing for a"}%s in s (distance)
+              description: The newest predictions or features are unlike the model's past. The value is 3.5. The status page and `model-monitor alerts` say why it fired.
+          - exp_labels: {job: model-monitor, source: s, model: b, alert: overdue, severity: warning}
+            exp_annotations:
+              summary: overdue is firing for b in s
+              description: Fewer actuals have come than usual, so the errors may be hidden. The status page and `model-monitor alerts` say why it fired.
+
+  - name: cycles that keep failing are critical, also where a standby still shows the last good one, but only once
+    interval: 1m
+    input_series:
+      - series: model_monitor_leader{job="model-monitor", instance="a"}
+        values: 1x15
+      - series: model_monitor_source_up{job="model-monitor", instance="a", source="s"}
+        values: 1 0x14
+      - series: model_monitor_source_up{job="model-monitor", instance="standby", source="s"}
+        values: 1x15
+      - series: model_monitor_source_up{job="model-monitor", instance="a", source="blip"}
+        values: 1 0x8 1 0x4
+      - series: model_monitor_source_up{job="model-monitor", instance="a", source="paged"}
+        values: 0x15
+      - series: model_monitor_alert_firing{job="model-monitor", instance="a", source="paged", alert="source_down", severity="critical"}
+        values: 1x15
+    alert_rule_test:
+      - {eval_time: 10m, alertname: ModelMonitorFailing, exp_alerts: []}
+      - eval_time: 12m
+        alertname: ModelMonitorFailing
+        exp_alerts:
+          - exp_labels: {job: model-monitor, source: s, severity: critical}
+            exp_annotations:
+              summary: model-monitor cannot tell how the models of s are doing
+              description: >-
+                Every cycle has failed for 10 minutes: the source cannot be read, or the store cannot be written.
+                The status page and the log have the error.
 
   - name: a daemon that stays down is reported, and so is a target that goes away
     interval: 1m
@@ -109,8 +164,8 @@ tests:
         values: 60x130
       - series: model_monitor_last_success_timestamp_seconds{job="model-monitor", instance="a", source="failing"}
         values: 60x30 stale
-      - series: model_monitor_alert_firing{job="model-monitor", instance="a", source="failing", alert="source_down"}
-        values: 1x130
+      - series: model_monitor_source_up{job="model-monitor", instance="a", source="failing"}
+        values: 0x130
       - series: model_monitor_interval_seconds{job="model-monitor", instance="a", source="new"}
         values: 60x130
     alert_rule_test:
@@ -123,7 +178,7 @@ tests:
               summary: model-monitor has stopped updating stuck
               description: >-
                 The last cycle succeeded 20m 0s ago, so gauges and alerts are out of date.
-                Check the log for a long read or a store that cannot be written.
+                Check the log for a long read, or a source or store that hangs.
       - {eval_time: 119m, alertname: ModelMonitorFirstReadUnfinished, exp_alerts: []}
       - eval_time: 125m
         alertname: ModelMonitorFirstReadUnfinished

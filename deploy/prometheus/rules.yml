@@ -9,6 +9,17 @@ groups:
             model_monitor_alert_firing and on (job, instance) model_monitor_leader == 1
           )
 
+      # For the alert's text, and so only while it fires.
+      - record: job_source:model_monitor_alert_value:leader
+        expr: |
+          max without (instance, pod, node) (model_monitor_alert_value and on (job, instance) model_monitor_leader == 1)
+          and job_source:model_monitor_alert_firing:leader == 1
+
+      - record: job_source:model_monitor_alert_threshold:leader
+        expr: |
+          max without (instance, pod, node) (model_monitor_alert_threshold and on (job, instance) model_monitor_leader == 1)
+          and job_source:model_monitor_alert_firing:leader == 1
+
       # The daemon has already applied `for`. The second half keeps a firing alert as it is, for up to an hour,
       # while no leader reports on its source: otherwise each restart would resolve it and fire it again.
       - alert: ModelMonitorAlert
@@ -24,9 +35,18 @@ groups:
         annotations:
           summary: >-
             {{ $labels.alert }} is firing for {{ with $labels.model }}{{ . }} in {{ end }}{{ $labels.source }}
-            {{- with $labels.segment }} ({{ . }} = {{ $labels.value }}){{ end }}
+            {{- with $labels.segment }} ({{ . }} = {{ $labels.value }}){{ else }}{{ with $labels.value }} ({{ . }}){{ end }}{{ end }}
           description: >-
+            {{ $own := printf "{job=%q, source=%q, model=%q, alert=%q, segment=%q, value=%q}[1h]"
+              $labels.job $labels.source $labels.model $labels.alert $labels.segment $labels.value -}}
+            {{ if eq $labels.alert "overdue" }}Fewer actuals have come than usual, so the errors may be hidden. {{ end -}}
+            {{ if eq $labels.alert "inputs" }}The newest predictions or features are unlike the model's past. {{ end -}}
+            {{ if eq $labels.alert "source_down" }}Its cycles fail, so its figures and alerts are old. {{ end -}}
             {{ with $labels.metric }}It watches {{ . }}{{ with $labels.window }} over {{ . }}{{ end }}. {{ end -}}
+            {{ range printf "last_over_time(job_source:model_monitor_alert_value:leader%s)" $own | query -}}
+            The value is {{ printf "%.5g" .Value }}. {{ end -}}
+            {{ range printf "last_over_time(job_source:model_monitor_alert_threshold:leader%s)" $own | query -}}
+            The threshold is {{ printf "%.5g" .Value }}. {{ end -}}
             The status page and `model-monitor alerts` say why it fired.
 
   - name: model-monitor-health
@@ -49,13 +69,26 @@ groups:
           summary: Prometheus has no model-monitor target
           description: No job with model-monitor in its name has a target. Check the scrape configuration and the pod.
 
-      # The ranges keep `for` running through the gaps of a daemon that crashes in every cycle.
-      # A source that fails is left to source_down.
+      # The ranges here and below keep `for` running through the gaps of a daemon that crashes in every cycle.
+      # source_down tells of this sooner, but as a warning unless it is configured otherwise, and it can be muted.
+      - alert: ModelMonitorFailing
+        expr: |
+          min by (job, source) (last_over_time(model_monitor_source_up[5m])) == 0
+          unless on (job, source) ALERTS{alertname="ModelMonitorAlert", alert="source_down", severity="critical"}
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: model-monitor cannot tell how the models of {{ $labels.source }} are doing
+          description: >-
+            Every cycle has failed for 10 minutes: the source cannot be read, or the store cannot be written.
+            The status page and the log have the error.
+
       - alert: ModelMonitorStuck
         expr: |
           time() - max by (job, source) (last_over_time(model_monitor_last_success_timestamp_seconds[5m]) > 0)
             > 3 * max by (job, source) (last_over_time(model_monitor_interval_seconds[5m])) + 600
-          unless on (job, source) last_over_time(model_monitor_alert_firing{alert="source_down"}[5m]) == 1
+          unless on (job, source) last_over_time(model_monitor_source_up[5m]) == 0
         for: 5m
         labels:
           severity: critical
@@ -63,13 +96,13 @@ groups:
           summary: model-monitor has stopped updating {{ $labels.source }}
           description: >-
             The last cycle succeeded {{ $value | humanizeDuration }} ago, so gauges and alerts are out of date.
-            Check the log for a long read or a store that cannot be written.
+            Check the log for a long read, or a source or store that hangs.
 
       - alert: ModelMonitorFirstReadUnfinished
         expr: |
           max by (job, source) (last_over_time(model_monitor_interval_seconds[5m]))
           unless on (job, source) last_over_time(model_monitor_last_success_timestamp_seconds[5m]) > 0
-          unless on (job, source) last_over_time(model_monitor_alert_firing{alert="source_down"}[5m]) == 1
+          unless on (job, source) last_over_time(model_monitor_source_up[5m]) == 0
         for: 2h
         labels:
           severity: warning

@@ -1,88 +1,137 @@
 """Where the marks of a chart go. Positions are percentages from the top left, so text keeps its size at any width."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 import numpy as np
 
-from monitor.alerts.alert import Alert, figure
+from monitor.alerts.alert import figure
 from monitor.base.times import DAY, MONTH, to_datetime
+from monitor.metrics.definition import Metric
 from monitor.metrics.sums import Floats, Ints
+from monitor.web.wording import short, shown
 
-_COLUMNS, _MOST_TICKS, _MOST_BANDS = 500, 7, 200
+_COLUMNS, _MOST_TICKS, _MOST_BANDS = 400, 7, 200
+_OUTLYING = 6  # times the next smaller value: on a scale that took it in, the rest would be a flat line
 _TIME_STEPS = (1, 5, 15, 30, 60, 120, 300, 600, 1800, *(3600 * hours for hours in (1, 2, 6, 12, 24, 48, 168, 336)))
 _MONTH_STEPS = (1, 2, 3, 6, 12, 24, 60, 120, 600, 1200, 24_000)
 
 
 @dataclass(frozen=True)
+class Line:
+    metric: Metric
+    times: Floats
+    values: Floats
+    pause: float  # the line breaks where points are further apart
+    settled: float  # later points are provisional
+    may_clip: bool
+
+
+class Band(NamedTuple):
+    """A stretch of time to shade. In a chart, its ends are positions."""
+
+    kind: str
+    start: float
+    stop: float
+    title: str
+
+
+@dataclass(frozen=True)
 class Chart:
-    line: str  # an SVG path
+    line: str  # SVG paths
+    provisional: str
+    points: list[tuple[float, float, int, str]]  # the position, the time and the words for each
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
     levels: list[tuple[float, str]]
-    bands: list[tuple[float, float, Alert]]  # left edge and width
+    bands: list[Band]
     first: float
     last: float
     highest: float
+    peak: tuple[float, float, float] | None  # the position and value of the point that lies furthest off the scale
 
 
-def plot(
-    times: Floats, values: Floats, levels: Mapping[str, float], alerts: Sequence[Alert], *, pause: float, is_ratio: bool
-) -> Chart | None:
-    """The line breaks where points are more than `pause` apart. None if there is no point."""
-    times, values = times[np.isfinite(values)], values[np.isfinite(values)]
+def plot(line: Line, levels: Sequence[tuple[str, float]], bands: Sequence[Band], *, now: float | None) -> Chart | None:
+    """None if there is no point. A line that ends shortly before `now` gets an axis that reaches it."""
+    times, values = line.times[np.isfinite(line.values)], line.values[np.isfinite(line.values)]
     if not len(times):
         return None
-    first, last = float(times[0]), float(times[-1])
-    # An alert fires after the bucket that caused it. The margin shows one that is newer than the line's end.
-    start, stop = (first, last + (last - first) * 0.02) if last > first else (first - pause, last + pause)
-    marks = _round_numbers(min(0, values.min(), *levels.values()), max(0, values.max(), *levels.values()))
+    first, last, is_ratio = float(times[0]), float(times[-1]), line.metric.is_ratio
+    start, stop = (first, last) if last > first else (first - line.pause, last)
+    if now is not None and now - stop <= max((stop - start) / 5, line.pause):
+        stop = max(stop, now)
+    stop += (stop - start) / 50  # room for an alert that has just begun
+    everything = np.append(values, [level for _, level in levels])
+    usual = everything[np.abs(everything) <= (_ceiling(everything) if line.may_clip else math.inf)]
+    headroom = 1 if len(usual) == len(everything) else 1.3  # keeps what is cut off apart from what is not
+    marks = _round_numbers(min(0, usual.min()) * headroom, max(0, usual.max()) * headroom)
     bottom, top = marks[0], marks[-1]
 
     def x(instant: float) -> float:
-        return round(100 * (instant - start) / (stop - start), 2)
+        return round(100 * (min(max(instant, start), stop) - start) / (stop - start), 2)
 
     def y(value: float) -> float:
-        return round(100 * (top - value) / (top - bottom), 2)
+        return round(100 * (top - min(max(value, bottom), top)) / (top - bottom), 2)
 
-    runs = np.cumsum(np.diff(times, prepend=-math.inf) > max(pause, (stop - start) / _COLUMNS))
+    runs = np.cumsum(np.diff(times, prepend=-math.inf) > max(line.pause, (stop - start) / _COLUMNS))
     columns = ((times - start) / (stop - start) * _COLUMNS).astype(np.int64)
-    kept = _extremes(columns + runs * (_COLUMNS + 1), values)
-    points = zip(times[kept].tolist(), values[kept].tolist(), np.diff(runs[kept], prepend=0).tolist(), strict=True)
-    line = "".join(f"M{x(at)} {y(value)}h0" if is_new else f"L{x(at)} {y(value)}" for at, value, is_new in points)
-    fired = [(alert.fired_at, alert.resolved_at or math.inf, alert) for alert in alerts if alert.fired_at is not None]
-    edges = [(min(x(max(began, start)), 98.5), x(min(ended, stop)), a) for began, ended, a in fired if ended >= start]
+    kept = _extremes(columns + runs * (_COLUMNS + 1) + (times > line.settled), values)
+    points = [
+        (x(at), y(value), int(at), shown(value, line.metric) + " (provisional)" * (at > line.settled))
+        for at, value in zip(times[kept].tolist(), values[kept].tolist(), strict=True)
+    ]
+    settled, furthest = int((times[kept] <= line.settled).sum()), int(np.abs(values).argmax())
+    joint, peak = max(settled - 1, 0), float(values[furthest])
     return Chart(
-        line,
+        _path(points[:settled], runs[kept[:settled]]),
+        _path(points[joint:], runs[kept[joint:]]) if settled < len(points) else "",
+        points,
         [(x(instant), text) for instant, text in _time_ticks(start, stop)],
-        [(y(mark), figure(mark, is_ratio=is_ratio)) for mark in marks],
-        [(y(level), f"{name} {figure(level, is_ratio=is_ratio)}") for name, level in levels.items()],
-        [(left, round(max(right - left, 0.2), 2), alert) for left, right, alert in edges[-_MOST_BANDS:]],
+        [(y(mark), short(mark, is_ratio=is_ratio)) for mark in marks],
+        [
+            (y(level), f"{name} {figure(level, is_ratio=is_ratio)}" + ", off the scale" * (not bottom <= level <= top))
+            for name, level in levels
+        ],
+        [b._replace(start=x(b.start), stop=x(b.stop)) for b in bands if b.start < stop and b.stop > start][
+            -_MOST_BANDS:
+        ],
         first,
         last,
         float(values.max()),
+        None if bottom <= peak <= top else (x(float(times[furthest])), y(peak), peak),
     )
 
 
 def sparkline(values: Sequence[float]) -> str:
     """An SVG path. The scale starts at 0, so that noise does not look like a change."""
-    top = max((value for value in values if math.isfinite(value)), default=0) or 1
-    path, is_new = [], True
-    for position, value in enumerate(values):
-        if math.isfinite(value):
-            point = f"{100 * position / max(len(values) - 1, 1):.0f} {100 - 100 * value / top:.0f}"
-            path.append(f"M{point}h0" if is_new else f"L{point}")
-        is_new = not math.isfinite(value)
-    return "".join(path)
+    heights = np.array(values, dtype=float)
+    known = np.isfinite(heights)
+    heights = np.minimum(heights[known], 2 * _ceiling(heights[known]))
+    across = 100 * np.flatnonzero(known) / max(len(values) - 1, 1)
+    down = 100 - 100 * heights / (heights.max(initial=0) or 1)
+    return _path(np.column_stack((across, down)).round().tolist(), np.cumsum(~known)[known])
+
+
+def _path(points: Sequence[Sequence[object]], runs: Ints) -> str:
+    steps = zip(points, np.diff(runs, prepend=-1).tolist(), strict=True)
+    return "".join(f"M{x:g} {y:g}h0" if is_new else f"L{x:g} {y:g}" for (x, y, *_), is_new in steps)
+
+
+def _ceiling(values: Floats) -> float:
+    """The largest size below the first wide gap among the values. One bad row can lift most of a line's windows."""
+    sizes = np.sort(np.abs(values))[max(len(values) // 8, 4) :]
+    gaps = np.flatnonzero((sizes[1:] > _OUTLYING * sizes[:-1]) & (sizes[:-1] > 1e-12))  # rounding noise is no level
+    return float(sizes[gaps[0]]) if len(gaps) else math.inf
 
 
 def _extremes(groups: Ints, values: Floats) -> Ints:
-    """The lowest and the highest point of each group, in order: thinning must not hide a spike."""
-    order = np.lexsort((values, groups))
+    """The lowest and the highest point of each group, and the two ends: thinning must not hide a spike."""
     starts = np.flatnonzero(np.diff(groups, prepend=-1))
-    return np.unique(np.concatenate((order[starts], order[np.append(starts[1:], len(order)) - 1])))
+    lowest, highest = (np.lexsort((signed, groups))[starts] for signed in (values, -values))
+    return np.unique(np.concatenate((lowest, highest, [0, len(values) - 1])))
 
 
 def _round_numbers(low: float, high: float) -> list[float]:

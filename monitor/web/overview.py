@@ -1,6 +1,8 @@
 """What the page at `/` shows. It comes from the snapshots alone, so it works while every database is down."""
 
 import math
+import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,11 +12,14 @@ import numpy as np
 from monitor.alerts.alert import Alert
 from monitor.export.snapshot import ModelStatus, Snapshot
 from monitor.history.breakdowns import natural_order
+from monitor.web.freshness import Present
 from monitor.web.query import Query
 
 PAGE_SIZE = 50
-_METRICS = ("n", "mae", "rmse", "bias", "wape", "mase", "matched")
-_STATES = ("firing", "pending", "no actuals", "learning", "ok", "retired")  # most urgent first
+_METRICS = ("n", "mae", "rmse", "bias", "mape", "wape", "mase", "matched")
+_STATES = ("firing", "pending", "unknown", "no actuals", "learning", "ok", "retired")  # most urgent first
+# Letters whose marks Unicode does not keep apart.
+_PLAIN = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ð": "d", "ħ": "h", "ı": "i", "æ": "ae", "œ": "oe"})
 
 
 @dataclass(frozen=True)
@@ -22,31 +27,19 @@ class ModelRow:
     source: str
     name: str
     status: ModelStatus
+    state: str
     window: str
     end: float
     figures: dict[str, float]  # NaN where undefined
 
-    @property
-    def state(self) -> str:
-        return state_of(self.status)
 
-
-def state_of(status: ModelStatus) -> str:
-    if status.is_retired:
-        return "retired"
-    if status.alerts:
-        return "firing" if any(alert.state == "firing" for alert in status.alerts) else "pending"
-    if not status.windows.is_scored:
-        return "no actuals"
-    return "learning" if "drift" in status.notes else "ok"
-
-
-def overview(snapshots: Sequence[Snapshot], query: Query) -> dict[str, Any]:
+def overview(present: Present, query: Query) -> dict[str, Any]:
+    snapshots = present.snapshots
     chosen = [snapshot for snapshot in snapshots if snapshot.settings.name == query.get("source")] or snapshots
     windows = list(dict.fromkeys(name for snapshot in chosen for name in snapshot.settings.window_sizes))
-    window, sought = query.choice("window", windows), query.get("q").strip().casefold()
-    everything = [row for snapshot in chosen for row in _rows(snapshot, window)]
-    found = [row for row in everything if sought in row.name.casefold()]
+    window, sought = query.choice("window", windows), _plain(query.get("q").strip())
+    everything = [row for snapshot in chosen for row in _rows(present, snapshot, window)]
+    found = [row for row in everything if sought in _plain(row.name)]
     groups = {
         "active": [row for row in found if not row.status.is_retired],
         "alerting": [row for row in found if row.status.alerts],
@@ -65,8 +58,7 @@ def overview(snapshots: Sequence[Snapshot], query: Query) -> dict[str, Any]:
         "snapshots": snapshots,
         "alerts": alerts,
         "firing": sum(alert.state == "firing" for _, alert in alerts),
-        "failing": sum(snapshot.is_up is False for snapshot in snapshots),
-        "unread": sum(snapshot.is_up is None for snapshot in snapshots),
+        "source_states": Counter(map(present.source_state, snapshots)),
         "active": sum(not status.is_retired for snapshot in snapshots for status in snapshot.models.values()),
         "counts": {name: len(members) for name, members in groups.items()},
         "rows": rows[(page - 1) * PAGE_SIZE : page * PAGE_SIZE],
@@ -75,7 +67,13 @@ def overview(snapshots: Sequence[Snapshot], query: Query) -> dict[str, Any]:
     }
 
 
-def _rows(snapshot: Snapshot, wanted: str) -> Iterator[ModelRow]:
+def _plain(text: str) -> str:
+    """Without case and accents."""
+    letters = unicodedata.normalize("NFKD", text).casefold().translate(_PLAIN)
+    return "".join(letter for letter in letters if not unicodedata.combining(letter))
+
+
+def _rows(present: Present, snapshot: Snapshot, wanted: str) -> Iterator[ModelRow]:
     """A source that lacks the wanted window shows its shortest."""
     if not snapshot.models:
         return
@@ -89,13 +87,14 @@ def _rows(snapshot: Snapshot, wanted: str) -> Iterator[ModelRow]:
         columns["change"] = columns["mae"] / np.where(usual > 0, usual, np.nan) - 1
     for (name, status), values in zip(snapshot.models.items(), np.transpose([*columns.values()]).tolist(), strict=True):
         figures = dict.fromkeys((*_METRICS, "change"), math.nan) | dict(zip(columns, values, strict=True))
-        yield ModelRow(settings.name, name, status, names[position], settings.grid.start(status.windows.end), figures)
+        state, end = present.model_state(snapshot, status), settings.grid.start(status.windows.end)
+        yield ModelRow(settings.name, name, status, state, names[position], end, figures)
 
 
 def _sorted(rows: list[ModelRow], order: str) -> list[ModelRow]:
     """Rows that lack the figure come last, whichever the direction."""
     key, descending = order.removeprefix("-"), order.startswith("-")
-    rows = sorted(rows, key=lambda row: (natural_order(row.name.casefold()), row.source))
+    rows = sorted(rows, key=lambda row: (natural_order(_plain(row.name)), row.source))
     if key == "name":
         return rows[::-1] if descending else rows
     others: dict[str, Callable[[ModelRow], float]] = {"state": lambda r: _STATES.index(r.state), "end": lambda r: r.end}

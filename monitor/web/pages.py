@@ -1,36 +1,42 @@
 """The status pages as HTML."""
 
-import math
-import threading
+import base64
+import hashlib
 import time
-from collections.abc import Sequence
 from http import HTTPStatus
+from importlib.resources import files
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from monitor import __version__
-from monitor.alerts.alert import figure
-from monitor.base.errors import MonitorError
+from monitor.base.errors import MonitorError, UsageError, did_you_mean
 from monitor.base.times import iso, roughly
-from monitor.export.snapshot import Snapshot
-from monitor.metrics.definition import Metric
 from monitor.notify.message import explain_command
 from monitor.store.database import Store
+from monitor.web import wording
 from monitor.web.chart import sparkline
+from monitor.web.freshness import Present
 from monitor.web.model_page import ModelPage
+from monitor.web.model_past import read_past
 from monitor.web.overview import overview
 from monitor.web.query import Query
+from monitor.web.turns import Turns
 
-_TITLES = {"n": "Pairs", "smape": "sMAPE", "r2": "R²", "interval_coverage": "Coverage"}
-_WORDS = ("bias", "matched", "pinball", "max_error")
+_SCRIPT = "".join((files("monitor.web") / "templates" / name).read_text("utf-8") for name in ("live.js", "chart.js"))
+_SCRIPT_HASH = base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode()
+POLICY = (
+    f"default-src 'none'; script-src 'sha256-{_SCRIPT_HASH}'; connect-src 'self'; style-src 'unsafe-inline'; "
+    "img-src data:; form-action 'self'; base-uri 'none'"
+)
+Choice = tuple[HTTPStatus, str, dict[str, Any]]  # with the template and its values
 
 
 class Pages:
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        # A store that hangs must not take all of the server's threads, and /metrics with them.
-        self._readers = threading.BoundedSemaphore(3)
+    """Holds the templates."""
+
+    def __init__(self, store: Store, turns: Turns) -> None:
+        self._store, self._turns = store, turns
         self._templates = Environment(
             loader=PackageLoader("monitor.web"),
             autoescape=True,
@@ -39,50 +45,44 @@ class Pages:
             lstrip_blocks=True,
             auto_reload=False,
         )
-        self._templates.filters |= {"shown": _shown, "heading": _heading, "sparkline": sparkline}
-        self._templates.filters |= {"iso": iso, "roughly": roughly}
-        self._templates.globals |= {"version": __version__, "explain_command": explain_command}
+        spellings = (wording.shown, wording.heading, wording.meaning, wording.age, wording.clock, iso, roughly)
+        self._templates.filters |= {function.__name__: function for function in (*spellings, sparkline)}
+        self._templates.globals |= {"version": __version__, "script": _SCRIPT, "explain_command": explain_command}
 
-    def render(
-        self, query: Query, snapshots: Sequence[Snapshot], *, is_leader: bool, store_problem: str
-    ) -> tuple[HTTPStatus, bytes]:
-        status, template, context = self._choose(query, snapshots)
-        context |= {"query": query, "is_leader": is_leader, "store_problem": store_problem, "now": time.time()}
+    def render(self, query: Query, present: Present | None) -> tuple[HTTPStatus, bytes]:
+        """There is no `present` while the daemon starts."""
+        try:
+            status, template, context = self._choose(query, present)
+        except UsageError as error:
+            status, template, context = _message(HTTPStatus.BAD_REQUEST, "That address cannot work", str(error))
+        context |= {"query": query, "present": present, "now": present.now if present else time.time()}
         return status, self._templates.get_template(template).render(context).encode()
 
-    def _choose(self, query: Query, snapshots: Sequence[Snapshot]) -> tuple[HTTPStatus, str, dict[str, Any]]:
+    def _choose(self, query: Query, present: Present | None) -> Choice:
+        if query.page not in ("", "model"):
+            return _message(HTTPStatus.NOT_FOUND, "No such page", "Nothing is served at this address.")
+        if not present:
+            text = "It is loading the stored values, and has no figures yet. This page opens by itself when it has."
+            return _message(HTTPStatus.SERVICE_UNAVAILABLE, "The daemon is starting", text)
+        sources, source = {snapshot.settings.name: snapshot for snapshot in present.snapshots}, query.get("source")
+        if source not in sources and (source or query.page):
+            text = f'There is no source "{source}". {did_you_mean(source, sources)}'
+            return _message(HTTPStatus.NOT_FOUND, "No such source", text)
         if not query.page:
-            return HTTPStatus.OK, "overview.html", overview(snapshots, query)
-        name = query.get("name")
-        for snapshot in snapshots:
-            if snapshot.settings.name == query.get("source") and name in snapshot.models:
-                model = ModelPage(snapshot.settings, name, snapshot.models[name], query)
-                return HTTPStatus.OK, "model.html", {"model": model, "snapshot": snapshot, **self._past(model)}
-        return HTTPStatus.NOT_FOUND, "unknown.html", {}
-
-    def _past(self, model: ModelPage) -> dict[str, Any]:
-        if not self._readers.acquire(blocking=False):
-            return {"problem": "the store is busy with other pages. Try again in a moment"}
+            return HTTPStatus.OK, "overview.html", overview(present, query) | {"watched": present.snapshots}
+        snapshot, name = sources[source], query.get("name")
+        if name not in snapshot.models:
+            text = f'The source "{source}" has no model "{name}". {did_you_mean(name, snapshot.models)}'
+            return _message(HTTPStatus.NOT_FOUND, "No such model", text)
+        model = ModelPage(present, snapshot, name, query)
+        context: dict[str, Any] = {"model": model, "watched": [snapshot], "past": None}
         try:
-            return {"problem": "", **model.read(self._store)}
+            with self._turns.take():
+                context["past"] = read_past(model, self._store)
         except MonitorError as error:
-            return {"problem": str(error)}
-        finally:
-            self._readers.release()
+            context["problem"] = str(error)
+        return HTTPStatus.OK, "model.html", context
 
 
-def _shown(value: float, metric: Metric | None = None) -> str:
-    if not math.isfinite(value):
-        return "–"
-    if metric and metric.key == "n":
-        return f"{value:,.0f}"
-    if metric and metric.is_ratio and (0.001 <= value < 100 or not value):
-        return f"{value:.1%}"
-    if 0.1 <= abs(value) < 1000 and not (metric and metric.is_ratio):  # equal decimals line up in a column
-        return f"{value:.2f}" if abs(value) >= 10 else f"{value:.3f}"
-    return figure(value, is_ratio=bool(metric and metric.is_ratio))
-
-
-def _heading(metric: Metric) -> str:
-    title = metric.key.replace("_", " ").capitalize() if metric.key in _WORDS else metric.key.upper()
-    return f"{_TITLES.get(metric.key, title)} {metric.interval}".strip()
+def _message(status: HTTPStatus, title: str, text: str) -> Choice:
+    return status, "message.html", {"title": title, "text": text, "watched": []}

@@ -1,11 +1,12 @@
-"""A page's query string. Links are relative, so the pages work under any path of a proxy."""
+"""A page's address. Links are relative, so the pages work under any path of a proxy."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 from urllib.parse import parse_qsl, urlencode
 
-_OF_ALL_PAGES = ("live",)
+from monitor.base.errors import UsageError
+from monitor.base.times import parse_instant
 
 
 @dataclass(frozen=True)
@@ -14,8 +15,8 @@ class Query:
     values: Mapping[str, str]
 
     @classmethod
-    def parse(cls, page: str, text: str) -> Self:
-        return cls(page, dict(parse_qsl(text, keep_blank_values=True)))
+    def parse(cls, path: str, text: str) -> Self:
+        return cls(path.removeprefix("/"), dict(parse_qsl(text, keep_blank_values=True)))
 
     def get(self, key: str) -> str:
         return self.values.get(key, "")
@@ -24,14 +25,17 @@ class Query:
         """An old bookmark may name what is gone. It then gets the default, or else the first choice."""
         return self.get(key) if self.get(key) in choices else default or choices[0]
 
+    def instant(self, key: str) -> float | None:
+        try:
+            return parse_instant(self.get(key)) if self.get(key) else None
+        except ValueError as error:
+            raise UsageError(f"{key}: {error}") from None
+
     def link(self, **changes: object) -> str:
         """This page with some values changed; None removes one."""
-        return _url(self.page, {**self.values, **changes})
+        return self.link_to(self.page, {**self.values, **changes})
 
-    def link_to(self, page: str, **values: object) -> str:
-        return _url(page, {key: self.values.get(key) for key in _OF_ALL_PAGES} | values)
-
-
-def _url(page: str, values: Mapping[str, object]) -> str:
-    text = urlencode({key: value for key, value in values.items() if value is not None})
-    return f"./{page}?{text}" if text else f"./{page}"
+    def link_to(self, page: str, values: Mapping[str, object] | None = None) -> str:
+        root = "../" * self.page.count("/") or "./"
+        text = urlencode({key: value for key, value in (values or {}).items() if value is not None}, safe=":")
+        return f"{root}{page}?{text}" if text else root + page

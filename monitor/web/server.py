@@ -1,81 +1,57 @@
-"""The HTTP server and its routes."""
+"""The HTTP server: its socket, its limits, and what every response has in common."""
 
+import gzip
+import io
 import logging
+import re
 import socket
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from http import HTTPStatus
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 from wsgiref.types import StartResponse, WSGIEnvironment
 
 from waitress.server import create_server
 
 from monitor.base.errors import MonitorError
-from monitor.export.exposition import exposition
-from monitor.export.snapshot import Snapshot
-from monitor.store.database import Store
-from monitor.web.pages import Pages
-from monitor.web.query import Query
+from monitor.web.pages import POLICY
+from monitor.web.routes import Response, Routes, Site
+from monitor.web.turns import MOST_WAITING
 
-_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'self'"
-_LOADING_SECONDS = 8  # that a request waits for the stored values: under Prometheus' default scrape time-out
-
-
-class Site(Protocol):
-    """What the server shows."""
-
-    store: Store
-    ready: threading.Event
-    is_leader: bool
-
-    def snapshots(self) -> Sequence[Snapshot]: ...
-
-    def store_problem(self) -> str: ...
-
-
-class Response(NamedTuple):
-    status: HTTPStatus
-    body: Sequence[bytes]
-    content_type: str = "text/plain; charset=utf-8"
-
-
-def respond(site: Site, pages: Pages, path: str, query: str) -> Response:
-    if path == "/-/healthy":
-        return Response(HTTPStatus.OK, [b"Healthy.\n"])
-    if not site.ready.wait(0 if path == "/-/ready" else _LOADING_SECONDS):
-        return Response(HTTPStatus.SERVICE_UNAVAILABLE, [b"Loading the stored values.\n"])
-    if path == "/-/ready":
-        return Response(HTTPStatus.OK, [b"Ready.\n"])
-    if path == "/metrics":
-        body = exposition(site.snapshots(), is_leader=site.is_leader)
-        return Response(HTTPStatus.OK, body, "text/plain; version=0.0.4; charset=utf-8")
-    if path in ("/", "/model"):
-        status, page = pages.render(
-            Query.parse(path[1:], query), site.snapshots(), is_leader=site.is_leader, store_problem=site.store_problem()
-        )
-        return Response(status, [page], "text/html; charset=utf-8")
-    return Response(HTTPStatus.NOT_FOUND, [b"Not found.\n"])
+_ACCEPTS_GZIP = re.compile(r"\bgzip\b(?!\s*;\s*q=0(\.0*)?\s*(,|$))", re.IGNORECASE)
+_STALLED_SECONDS = 60  # after which a client that has stopped reading is dropped, and its response freed
+_LIMITS: dict[str, Any] = {
+    "threads": MOST_WAITING + 12,  # so that some are always free of the store
+    "connection_limit": 500,  # each open page holds one
+    "asyncore_use_poll": True,  # select() fails on high file numbers
+    "max_request_header_size": 65_536,
+    "max_request_body_size": 4096,
+    "outbuf_high_watermark": 2**40,  # no thread ever waits for a client to read
+}
 
 
 def application(site: Site) -> Callable[[WSGIEnvironment, StartResponse], Iterable[bytes]]:
-    pages = Pages(site.store)
+    routes = Routes(site)
 
     def handle(environ: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
         method = environ["REQUEST_METHOD"]
         if method in ("GET", "HEAD"):
-            response = respond(site, pages, environ["PATH_INFO"], environ.get("QUERY_STRING", ""))
+            status, body, content_type = routes.respond(environ["PATH_INFO"], environ.get("QUERY_STRING", ""))
         else:
-            response = Response(HTTPStatus.METHOD_NOT_ALLOWED, [b"Only GET and HEAD are allowed.\n"])
+            status, body, content_type = Response(HTTPStatus.METHOD_NOT_ALLOWED, b"Only GET and HEAD are allowed.\n")
         headers = {
-            "Content-Type": response.content_type,
-            "Content-Length": str(sum(map(len, response.body))),
-            "Content-Security-Policy": _POLICY,
+            "Content-Type": content_type,
+            "Content-Security-Policy": POLICY,
             "X-Content-Type-Options": "nosniff",
             "Cache-Control": "no-store",
+            "Vary": "Accept-Encoding",
             "Allow": "GET, HEAD",
         }
-        start(f"{response.status.value} {response.status.phrase}", list(headers.items()))
-        return [] if method == "HEAD" else response.body
+        if _ACCEPTS_GZIP.search(environ.get("HTTP_ACCEPT_ENCODING", "")):
+            body, headers["Content-Encoding"] = gzip.compress(body, compresslevel=1), "gzip"
+        start(f"{status.value} {status.phrase}", [*headers.items(), ("Content-Length", str(len(body)))])
+        # The server's own loop sends a file, without a copy, so this thread is free at once.
+        return [] if method == "HEAD" else environ["wsgi.file_wrapper"](io.BytesIO(body))
 
     return handle
 
@@ -88,9 +64,11 @@ def serve(site: Site, host: str, port: int) -> str:
     except OSError as error:
         reason = str(error.strerror).split(" (while")[0]
         raise MonitorError(f"cannot listen on {host}:{port}: {reason}. Choose another `listen`, or --listen") from None
+    if hasattr(socket, "TCP_USER_TIMEOUT"):  # waitress' own time-out never closes a socket that is full
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _STALLED_SECONDS * 1000)
     logging.getLogger("waitress").setLevel(logging.ERROR)
-    # The large buffers keep a big scrape in memory, where it already is, and out of a temporary file.
-    limits: dict[str, Any] = {"max_request_body_size": 4096, "outbuf_overflow": 2**30, "outbuf_high_watermark": 2**22}
-    server = create_server(application(site), sockets=[listener], ident="model-monitor", threads=6, **limits)
+    server = create_server(
+        application(site), sockets=[listener], ident="model-monitor", log_socket_errors=False, **_LIMITS
+    )
     threading.Thread(target=server.run, name="http", daemon=True).start()
     return f"http://{f'[{host}]' if is_v6 else host}:{listener.getsockname()[1]}"

@@ -103,6 +103,59 @@ def test_every_panel_has_a_title_a_description_a_unit_and_a_query(name):
         assert all([panel["title"], panel["description"], panel["fieldConfig"]["defaults"]["unit"], panel["targets"]])
 
 
+def panel_of(name: str, title: str) -> dict:
+    (panel,) = (panel for panel in DASHBOARDS[name]["panels"] if panel["title"] == title)
+    return panel
+
+
+def colour(panel: dict, value: float | None) -> str:
+    """As Grafana picks it: the last step that the value reaches, and the first for "No data"."""
+    base, *steps = panel["fieldConfig"]["defaults"]["thresholds"]["steps"]
+    return [base, *(step for step in steps if value is not None and value >= step["value"])][-1]["color"]
+
+
+def test_no_data_is_never_green_and_no_line_bridges_a_gap():
+    for panel in (panel for dashboard in DASHBOARDS.values() for panel in dashboard["panels"]):
+        if panel["type"] == "stat":
+            assert colour(panel, None) != "green", panel["title"]
+        if panel["type"] == "timeseries":
+            assert panel["fieldConfig"]["defaults"]["custom"]["spanNulls"] is False, panel["title"]
+
+
+def test_firing_alert_links_to_its_own_window():
+    assert "var-window=${__data.fields.window}" in json.dumps(panel_of("fleet", "Firing"))
+
+
+@pytest.mark.slow
+def test_health_turns_red_when_cycles_stop_and_when_the_last_daemon_is_gone():
+    registry = CollectorRegistry()
+    for family in ("build_info", "leader"):
+        Gauge(f"model_monitor_{family}", "", registry=registry).set(1)
+    for family, value in {
+        "source_up": 1,
+        "interval_seconds": 60,
+        "last_success_timestamp_seconds": time.time(),
+    }.items():
+        last = Gauge(f"model_monitor_{family}", "", ["source"], registry=registry).labels("s")
+        last.set(value)
+
+    def colours() -> list[str]:
+        panels = [panel_of("health", title) for title in ("Daemons", "Leaders", "Sources failing")]
+        found = [prometheus.query(interpolate(p["targets"][0]["expr"], {"job": ".*", "source": "s"})) for p in panels]
+        return [colour(panel, series[0][1] if series else None) for panel, series in zip(panels, found, strict=True)]
+
+    server, _ = start_http_server(free_port(), HOST, registry)
+    with Prometheus([f"{HOST}:{server.server_port}"]) as prometheus:
+        try:
+            wait_until(lambda: colours() == ["green", "green", "green"])
+            last.set(time.time() - 3600)
+            wait_until(lambda: colours() == ["green", "green", "red"])
+        finally:
+            server.shutdown()
+            server.server_close()
+        wait_until(lambda: colours() == ["red", "red", "orange"])
+
+
 def interpolate(query: str, selection: dict[str, str], step: int = 15) -> str:
     query = query.replace("$__rate_interval", f"{max(step + 15, 60)}s")  # as Grafana does by default
     return re.sub(r"\$\{(\w+):regex\}", lambda match: selection[match[1]], query)
@@ -198,7 +251,7 @@ def test_model_variable_selects_exactly_one_model_whatever_its_name():
     try:
         with Prometheus([f"{HOST}:{server.server_port}"]) as prometheus:
             wait_until(lambda: prometheus.query("model_monitor_mae"))
-            (panel,) = (panel for panel in DASHBOARDS["model"]["panels"] if panel["title"] == "MAE")
+            panel = panel_of("model", "MAE")
             choices = selections(prometheus, DASHBOARDS["model"])
             shown = [prometheus.query(interpolate(panel["targets"][0]["expr"], choice)) for choice in choices]
     finally:

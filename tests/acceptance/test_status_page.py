@@ -2,53 +2,30 @@
 
 import re
 import urllib.error
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from datetime import UTC, datetime
 from urllib.parse import urlencode
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.orders import FAST, MAE_HIGH, Orders
-from tests.servers import http_get, require, wait_until
+from tests.browser import browser, click, page, started, table  # noqa: F401
+from tests.orders import MAE_HIGH, Orders
+from tests.servers import http_get, wait_until
 
+pytestmark = pytest.mark.slow
+# ruff: noqa: F811
 BOX = "element => element.getBoundingClientRect().toJSON()"
 
 
-@pytest.fixture(scope="module")
-def browser():
-    program = require("chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
+def edges(page, selector):
+    """Of a part of the chart, as shares of the chart's width and height."""
+    part, frame = (page.locator(each).first.evaluate(BOX) for each in (f".chart {selector}", ".chart"))
+    across = {side: (part[side] - frame["left"]) / frame["width"] for side in ("left", "right")}
+    return across | {side: (part[side] - frame["top"]) / frame["height"] for side in ("top", "bottom")}
 
 
-@pytest.fixture
-def page(browser):
-    """Fails a test whose pages load anything but themselves, or make the browser complain."""
-    faults = []
-    with browser.new_page() as page:
-        page.on("request", lambda request: request.resource_type == "document" or faults.append(request.url))
-        page.on("console", lambda message: faults.append(message.text))
-        page.on("dialog", lambda dialog: faults.append(dialog.message))
-        yield page
-    assert faults == []
-
-
-def table(page, section):
-    """Each row by its first cell, as heading → text."""
-    cells = "rows => rows.map(row => [...row.cells].map(cell => cell.textContent.trim()))"
-    headings, *rows = page.locator(f"{section} tr").evaluate_all(cells)
-    return {row[0]: dict(zip(headings[1:], row[1:], strict=True)) for row in rows}
-
-
-def click(page, name):
-    with page.expect_navigation():
-        page.get_by_role("link", name=name, exact=True).last.click()
-
-
-def started(project, top=None, **source):
-    daemon = project.configure(top=FAST | (top or {}), **source).start()
-    daemon.wait_for("source_up", 1, 120, source="s")
-    return daemon
+def minute(instant):
+    return datetime.fromtimestamp(instant, UTC).strftime("%Y-%m-%d %H:%M")
 
 
 def test_overview_shows_what_fires_and_why_and_where_every_model_stands(project, sqlite, page):
@@ -63,10 +40,11 @@ def test_overview_shows_what_fires_and_why_and_where_every_model_stands(project,
     expect(page.locator("#alerts")).to_contain_text("mae over 24h is 11, above the threshold of 5 (48 pairs)")
     rows = table(page, "#models")
     assert list(rows) == ["broken", "lagging", "young", "healthy"]
-    assert [rows["broken"][key] for key in ("Pairs", "MAE", "RMSE", "WAPE")] == ["48", "11.00", "14.87", "11.0%"]
+    assert [rows["broken"][key] for key in ("Pairs", "MAE", "RMSE", "MAPE")] == ["48", "11.00", "14.87", "11.0%"]
+    assert rows["broken"]["WAPE"] == "11.0%"
     assert rows["broken"]["Change"] == f"{11 / ((11 + 6 * 2) / 7) - 1:+.0%}"
     assert (rows["healthy"]["State"], rows["young"]["State"]) == ("ok", "drift still learning")
-    assert re.fullmatch(r"3(\.1)?d ago", rows["lagging"]["Window end"])
+    assert rows["lagging"]["Window end"] == "3d ago"
     heights = page.locator(".spark path").evaluate_all("paths => paths.map(path => path.getBBox().height)")
     assert (heights[0], heights[-1]) == (round(100 * (11 - 2) / 11), 0)
     assert table(page, "#sources")["s"]["State"] == "up"
@@ -91,12 +69,135 @@ def test_model_page_plots_history_against_threshold_and_alerts_and_breaks_it_dow
     expect(page.locator(".chart .level")).to_have_text("mae_high 5")
     expect(page.locator(".chart .band")).to_have_count(2)
     expect(page.locator("#log .badge")).to_have_text(["firing", "resolved"])
-    cities = [(city, row["MAE"], row["Share of error"]) for city, row in table(page, ".breakdown").items()]
-    assert cities == [("Oslo", "21.00", "95%"), ("Lisbon", "1.000", "5%")]
+    cities = [(city, row["MAE"], row["Share of the rise"]) for city, row in table(page, ".breakdown").items()]
+    assert cities == [("Oslo", "21.00", "100%"), ("Lisbon", "1.000", "0%")]
 
     click(page, "RMSE")
     expect(page.locator(".chart")).to_have_accessible_name(re.compile("RMSE over 24h .* The highest is 14.87"))
     expect(page.locator(".chart .level")).to_have_count(0)
+
+
+def test_alert_leads_to_the_value_that_rose_and_not_to_the_one_that_is_always_worst(project, sqlite, page):
+    orders = Orders(sqlite, cities=("Paris", "Oslo"), hours=24 * 10)
+    sqlite.execute("UPDATE orders SET p = CASE WHEN city = 'Paris' THEN 112 WHEN id < 48 THEN 106 ELSE 101.6 END")
+    page.goto(started(project, **orders.source(alerts=[MAE_HIGH | {"above": 8}])).url)
+    with page.expect_navigation():
+        page.locator("#alerts a").click()
+    expect(page.locator("#why")).to_contain_text("city = Oslo got worse (MAE 1.6 to 6")
+    expect(page.locator("#why")).to_contain_text(project.json("explain", "eta")[0]["summary"])
+    cities = [
+        [city, *map(row.get, ("Share of the rise", "MAE before", "MAE"))]
+        for city, row in table(page, ".breakdown").items()
+    ]
+    assert cities == [["Oslo", "100%", "1.600", "6.000"], ["Paris", "0%", "12.00", "12.00"]]
+
+
+def test_chart_gives_a_time_and_a_value_to_the_pointer_a_finger_and_the_keys(project, sqlite, page):
+    orders = Orders(sqlite)
+    orders.degrade()
+    page.goto(started(project, **orders.source()).url + "/model?source=s&name=eta")
+    chart, reading = page.locator(".chart"), page.locator(".reader output")
+    width = chart.bounding_box()["width"]
+    chart.hover(position={"x": 1, "y": 100})
+    expect(reading).to_have_text(f"{minute(orders.end - 71 * 3600)} · 2.000")
+    chart.tap(position={"x": width - 1, "y": 100})
+    expect(reading).to_have_text(f"{minute(orders.end)} · 11.00")
+    chart.press("ArrowLeft")
+    expect(reading).to_have_text(f"{minute(orders.end - 3600)} · {(23 * 11 + 2) / 24:.2f}")
+    chart.press("Home")
+    chart.press("ArrowRight")
+    drawn = page.inner_text("footer")
+    expect(page.locator("footer")).not_to_have_text(drawn)
+    expect(reading).to_have_text(f"{minute(orders.end - 70 * 3600)} · 2.000")
+    expect(chart).to_be_focused()
+
+
+def test_past_span_has_a_link_its_own_figures_and_what_backtest_finds_in_it(project, sqlite, page):
+    orders = Orders(sqlite, hours=24 * 40)
+    orders.degrade(range(24 * 20, 24 * 21))
+    page.goto(started(project, **orders.source(alerts=[MAE_HIGH])).url + "/model?source=s&name=eta")
+    assert [row["Share of error"] for row in table(page, ".breakdown").values()] == ["75%", "25%"]
+    for label, days in (("From", 22), ("to", 19)):
+        page.get_by_label(label, exact=True).fill(minute(orders.end - days * 86400).replace(" ", "T"))
+    with page.expect_navigation():
+        page.get_by_role("button", name="Show").click()
+    page.goto(page.get_by_role("link", name="Link to this span").evaluate("link => link.href"))
+
+    expect(page.locator(".chart")).to_have_accessible_name(re.compile("The highest is 11.00"))
+    assert table(page, "#figures")["MAE"] == {"This span": "5.000", "Last 24h": "2.000", "Last 7d": "2.000"}
+    # Each bad hour adds 9/24 to the window's MAE of 2, so the ninth takes it past 5.
+    expect(page.locator("#backtest li")).to_contain_text([minute(orders.end - 21 * 86400 + 9 * 3600)])
+    expect(page.locator("#why")).to_contain_text("city = Oslo")
+    assert edges(page, ".band.replayed")["left"] == pytest.approx((24 + 9) / 72, abs=0.02)
+    click(page, "Earlier")
+    expect(page.locator("#backtest")).to_contain_text("Nothing would have fired")
+
+    box = page.locator(".chart").bounding_box()
+    page.mouse.move(box["x"] + 1, box["y"] + 50)
+    page.mouse.down()
+    page.mouse.move(box["x"] + box["width"] / 3 / 1.02, box["y"] + 50)
+    with page.expect_navigation():
+        page.mouse.up()
+    assert table(page, "#figures")["Pairs"]["This span"] == "48"
+
+
+def test_chart_stays_readable_with_one_outlier_and_with_millions(project, sqlite, page):
+    orders = Orders(sqlite, ["outlier", "millions"], hours=24 * 7)
+    sqlite.execute(
+        "UPDATE orders SET p = 100 + 1e6 * (p - 100) WHERE model = 'millions'",
+        "UPDATE orders SET p = p + 2 WHERE model = 'outlier' AND id < 100",
+        "UPDATE orders SET p = 48e6 WHERE model = 'outlier' AND id = 200",
+    )
+    url = started(project, **orders.source()).url
+    page.goto(f"{url}/model?source=s&name=outlier")
+    assert page.locator(".chart .y").all_text_contents() == ["0", "2", "4", "6"]
+    expect(page.locator(".chart .peak")).to_have_text("▲ 1,000,000")
+    click(page, "Show all of it")
+    expect(page.locator(".chart .peak")).to_have_count(0)
+    assert "1M" in page.locator(".chart .y").all_text_contents()
+
+    page.set_viewport_size({"width": 375, "height": 700})
+    page.goto(f"{url}/model?source=s&name=millions")
+    assert page.locator(".chart .y").all_text_contents() == ["0", "500k", "1M", "1.5M", "2M"]
+    card = page.locator("#history").bounding_box()
+    assert all(label.bounding_box()["x"] > card["x"] for label in page.locator(".chart .y").all())
+    click(page, "MAPE")
+    expect(page.locator(".key.curve")).to_have_text("Mean absolute percentage error")
+
+
+def test_alert_of_today_is_not_drawn_on_old_data(project, sqlite, page):
+    orders = Orders(sqlite, hours_ago=24 * 2376)
+    orders.degrade()
+    page.goto(started(project, **orders.source(alerts=[MAE_HIGH])).url + "/model?source=s&name=eta")
+    expect(page.locator("#lead")).to_contain_text("6 years ago")
+    expect(page.locator("#log")).to_contain_text("mae_high")
+    expect(page.locator(".chart .band")).to_have_count(0)
+
+
+def test_muted_span_is_shaded_and_listed_for_the_models_that_it_names(project, sqlite, page):
+    orders = Orders(sqlite, ["eta", "other"], hours=101)
+    span = {"from": minute(orders.end - 75 * 3600), "to": minute(orders.end - 50 * 3600)}
+    url = started(project, **orders.source(mute=[span | {"models": ["et*"], "reason": "Christmas"}])).url
+    page.goto(f"{url}/model?source=s&name=eta")
+    expect(page.locator("#mutes")).to_contain_text(f"{span['from']} to {span['to']} Christmas")
+    assert list(edges(page, ".band.muted").values())[:2] == pytest.approx([0.25, 0.5], abs=0.02)
+    page.goto(f"{url}/model?source=s&name=other")
+    expect(page.locator("#mutes, .band")).to_have_count(0)
+
+
+def test_filter_finds_names_with_or_without_their_accents(project, sqlite, page):
+    url = started(
+        project, **Orders(sqlite, ["São Paulo", "Zu\u0308rich", "Tromsø", "Łódź", "cafe"], hours=1).source()
+    ).url
+    for typed, name in {
+        "sao": "São Paulo",
+        "ZÜR": "Zu\u0308rich",
+        "tromso": "Tromsø",
+        "lodz": "Łódź",
+        "café": "cafe",
+    }.items():
+        page.goto(f"{url}/?{urlencode({'q': typed})}")
+        assert list(table(page, "#models")) == [name]
 
 
 def test_thousand_models_can_be_paged_sorted_and_filtered(project, sqlite, page):
@@ -109,9 +210,7 @@ def test_thousand_models_can_be_paged_sorted_and_filtered(project, sqlite, page)
     click(page, "MAE")
     assert next(iter(table(page, "#models"))) == "eta-777"
     page.get_by_label("Filter by name").fill("ETA-77")
-    with page.expect_navigation():
-        page.keyboard.press("Enter")
-    assert list(table(page, "#models")) == [f"eta-{n}" for n in (777, 77, *range(770, 777), 778, 779)]
+    expect(page.locator("#models tbody th")).to_have_text([f"eta-{n}" for n in (777, 77, *range(770, 777), 778, 779)])
 
 
 def test_ten_years_make_a_small_page_that_keeps_a_spike_of_one_hour(project, sqlite, page):
@@ -147,10 +246,12 @@ def test_names_stay_text_and_lead_to_their_own_page(project, sqlite, page):
         page.goto(link)
         assert page.locator("h1").text_content() == name
         assert page.locator(".breakdown tbody th").all_text_contents() == [city, "Lisbon"]
-        expect(page.locator("script, img, b, i")).to_have_count(0)
-    page.goto(f"{daemon.url}/?{urlencode({'q': names[1], 'source': names[1]})}")
+        expect(page.locator("#page script, img, b, i")).to_have_count(0)
+    page.goto(f"{daemon.url}/?{urlencode({'q': names[1]})}")
     assert list(table(page, "#models")) == [names[1]]
-    expect(page.locator("script, img, b, i")).to_have_count(0)
+    expect(page.locator("#page script, img, b, i")).to_have_count(0)
+    assert page.goto(f"{daemon.url}/?{urlencode({'source': names[1]})}").status == 404
+    expect(page.locator("main")).to_contain_text(f'There is no source "{names[1]}". Choose from: s.')
 
 
 def test_pages_follow_the_colour_scheme_and_fit_a_phone(project, sqlite, page):
@@ -162,6 +263,9 @@ def test_pages_follow_the_colour_scheme_and_fit_a_phone(project, sqlite, page):
     for path in ("/", f"/model?source=s&name={name}"):
         page.goto(daemon.url + path)
         assert page.evaluate("document.documentElement.scrollWidth") == 375
+        assert page.locator(".scroll").evaluate_all("all => all.every(each => each.scrollWidth <= each.clientWidth)")
+    page.goto(daemon.url)
+    assert page.locator("#models tbody tr").inner_text().split() == [name, "firing", "11.00"]
     for scheme in ("light", "dark"):
         page.emulate_media(color_scheme=scheme)
         red = int(re.findall(r"\d+", page.evaluate("getComputedStyle(document.body).backgroundColor"))[0])
@@ -179,14 +283,6 @@ def test_pages_say_that_the_store_is_down_and_keep_the_last_values(project, sqli
     wait_until(lambda: "Nothing is firing" in http_get(daemon.url))
 
 
-def test_pages_that_wait_for_a_frozen_store_leave_the_gauges_served(project, sqlite, new_db, postgres):
-    daemon = started(project, {"store": new_db("postgres").url}, **Orders(sqlite).source())
-    with ThreadPoolExecutor(10) as pool, postgres.frozen():
-        pages = as_completed([pool.submit(http_get, f"{daemon.url}/model?source=s&name=eta") for _ in range(10)])
-        assert "the store is busy" in next(pages).result()
-        assert daemon.gauges().value("mae", window="24h") == 2
-
-
 def test_every_view_renders_for_models_with_next_to_no_data(project, sqlite):
     orders = Orders(sqlite, ["one-hour", "perfect", "huge", "unanswered", ""], hours=1)
     changes = {"perfect": "p = 0, y = 0", "huge": "p = -1e90", "unanswered": "y = NULL"}
@@ -197,5 +293,17 @@ def test_every_view_renders_for_models_with_next_to_no_data(project, sqlite):
             assert "Alert log" in http_get(f"{daemon.url}/model?source=s&name={name}&metric={metric}&span=all")
     for query in ("page=99", "page=x", "sort=-mase", "sort=-change", "window=%FF", "show=retired"):
         assert "Sources" in http_get(f"{daemon.url}/?{query}")
+    for span in (
+        "from=1970-01-01",
+        "to=1970-01-01",
+        "from=9000-01-01",
+        "from=0001-01-01&to=9999-01-01",
+        "to=0001-01-01",
+    ):
+        assert "Backtest" in http_get(f"{daemon.url}/model?source=s&name=one-hour&{span}")
+    for span in ("from=yesterday", "from=2024-02-01&to=2024-01-01"):
+        with pytest.raises(urllib.error.HTTPError, match="400") as refusal:
+            http_get(f"{daemon.url}/model?source=s&name=one-hour&{span}")
+        assert b"<p>from: " in refusal.value.read()
     with pytest.raises(urllib.error.HTTPError, match="404"):
         http_get(f"{daemon.url}/model?source=s&name=absent")

@@ -1,0 +1,101 @@
+"""/api/v1/: the commands' JSON, with their options as parameters. It reads the store, and never a source."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Mapping
+from http import HTTPStatus
+from itertools import islice
+from typing import Any
+from urllib.parse import parse_qs
+
+from pydantic import TypeAdapter
+
+from monitor.api import Api, rows_of
+from monitor.base.errors import MonitorError, UsageError, did_you_mean
+from monitor.web.turns import Turns
+
+MOST_ROWS = 100_000
+Rows = Iterable[Mapping[str, Any]]
+_SELECTION = {"source": str, "model": list, "window": str, "by": str}
+_KINDS = {int: "a whole number", bool: "true or false"}
+_encode = json.JSONEncoder(allow_nan=False, check_circular=False).encode
+
+
+class Refusal(Exception):
+    def __init__(self, status: HTTPStatus, text: str) -> None:
+        self.status, self.text = status, text
+
+
+def answer(api: Api, turns: Turns, path: str, query: str) -> tuple[HTTPStatus, bytes]:
+    try:
+        if path not in _ENDPOINTS:
+            raise Refusal(HTTPStatus.NOT_FOUND, f"no such endpoint. Choose from: {', '.join(_ENDPOINTS)}")
+        ask, kinds = _ENDPOINTS[path]
+        options = _options(query, kinds)
+        with turns.take():
+            # Row by row, since one long call of the encoder would stall every other thread.
+            lines = ",\n".join(map(_encode, ask(api, **options)))
+        return HTTPStatus.OK, f"[\n{lines}\n]\n".encode()
+    except Refusal as refusal:
+        return failure(refusal.status, refusal.text)
+    except UsageError as error:  # which begins with the command's option
+        return failure(HTTPStatus.BAD_REQUEST, re.sub(r"^--([a-z-]+)", lambda m: m[1].replace("-", "_"), str(error)))
+    except MonitorError as error:
+        return failure(HTTPStatus.SERVICE_UNAVAILABLE, str(error))
+
+
+def failure(status: HTTPStatus, text: str) -> tuple[HTTPStatus, bytes]:
+    return status, f"{_encode({'error': text})}\n".encode()
+
+
+def _options(query: str, kinds: Mapping[str, type]) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    for name, values in parse_qs(query, keep_blank_values=True).items():
+        key = name.replace("-", "_")
+        if (key, values) == ("format", ["json"]):
+            continue
+        if not (kind := kinds.get(key)):
+            raise UsageError(f"{name}: there is no such parameter. {did_you_mean(key, kinds)}")
+        if kind is not list and len(values) > 1:
+            raise UsageError(f"{name}: give it only once")
+        try:
+            text = values[0] or ("true" if kind is bool else "")  # a flag needs no value
+            options[key] = values if kind is list else TypeAdapter(kind).validate_python(text)
+        except ValueError:
+            raise UsageError(f'{name}: must be {_KINDS[kind]}, not "{values[0]}"') from None
+    return options
+
+
+def _require_few(rows: int) -> None:
+    if rows > MOST_ROWS:
+        advice = "Narrow it with source, model or window, or run the command"
+        raise Refusal(HTTPStatus.UNPROCESSABLE_ENTITY, f"the answer is past the limit of {MOST_ROWS:,} rows. {advice}")
+
+
+def _report(api: Api, **options: Any) -> Rows:
+    rows = list(islice(api.report(**options), MOST_ROWS + 1))
+    _require_few(len(rows))
+    return rows
+
+
+def _history(api: Api, **options: Any) -> Rows:
+    blocks, count = [], 0
+    for block in api.history(**options):  # counted before any row is made, which is what takes the time
+        _require_few(count := count + len(block.sums))
+        blocks.append(block)
+    return rows_of(blocks)
+
+
+def _alerts(api: Api, *, check: bool = False, **options: Any) -> Rows:
+    rows = api.alerts(**options)
+    _require_few(len(rows))
+    if check and (objections := api.objections(rows, source=options.get("source"))):
+        raise Refusal(HTTPStatus.CONFLICT, "; ".join(objections))
+    return rows
+
+
+_ENDPOINTS: dict[str, tuple[Callable[..., Rows], Mapping[str, type]]] = {
+    "/api/v1/report": (_report, _SELECTION | {"at": str, "sort": str, "top": int}),
+    "/api/v1/history": (_history, _SELECTION | {"as_reported": bool}),
+    "/api/v1/alerts": (_alerts, {"source": str, "all": bool, "check": bool}),
+}

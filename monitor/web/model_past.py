@@ -1,0 +1,93 @@
+"""What a model's page reads from the store: its history, its alerts, and what the present rules make of a span."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from monitor.alerts.alert import Alert, Subject
+from monitor.analysis.backtest import backtest
+from monitor.metrics.sums import Floats, Series
+from monitor.store import alert_log, bucket_sums
+from monitor.store.database import Store
+from monitor.store.source_store import SourceStore
+from monitor.web.chart import Band, Chart, Line, plot
+from monitor.web.model_causes import Causes, read_causes
+from monitor.web.model_page import MOST_BUCKETS, ModelPage
+from monitor.windows import eligible_before, habit_buckets, window_ends
+
+
+@dataclass(frozen=True)
+class Past:
+    chart: Chart | None
+    is_cut: bool  # there is older history than one chart takes
+    has_older: bool
+    span_figures: dict[str, float]  # every metric over a pinned span
+    replayed: list[Alert]  # what `backtest` finds in a pinned span
+    log: list[Alert]  # newest first
+    causes: Causes
+
+
+def read_past(page: ModelPage, store: Store) -> Past:
+    settings, span, grid = page.settings, page.span, page.settings.grid
+    with store.connect():
+        stored = SourceStore(store, settings)
+        if page.name not in stored.model_ids:
+            raise store.fault("no longer holds this model")
+        log = alert_log.read(stored, only_open=False, model=page.name)
+        stop = min(span.stop if page.is_pinned else grid.last, eligible_before(settings, page.now))
+        reach = max(stop - span.start, 0) + settings.window_sizes[page.window] + habit_buckets(settings)
+        series = bucket_sums.series(stored, page.name, grid.first, stop, newest=reach)
+        replayed = _replay(page, stored) if page.is_pinned else []
+        causes = read_causes(page, stored)
+    total = settings.catalog.sums(series.layout.merge_all(series.between(*span).values))
+    bands = [
+        Band("muted", start, stop, f"Muted: {mute.reason or 'no reason given'}") for start, stop, mute in page.mutes
+    ]
+    bands += _bands("replayed", replayed) + _bands("fired", log)
+    has_older = bool((series.buckets < span.start).any())
+    return Past(
+        plot(_line(page, series), _levels(page), bands, now=None if page.is_pinned else page.now),
+        has_older and span.length >= MOST_BUCKETS,
+        has_older,
+        {key: float(metric(total)) for key, metric in page.metrics.items() if page.is_pinned},
+        replayed,
+        log[::-1],
+        causes,
+    )
+
+
+def _replay(page: ModelPage, stored: SourceStore) -> list[Alert]:
+    start, stop = page.span.instants(page.settings.grid)
+    found = backtest(stored, page.name, min(stop - 1e-3, page.now))
+    return [alert for alert in found if (alert.resolved_at or math.inf) > start]
+
+
+def _bands(kind: str, alerts: list[Alert]) -> list[Band]:
+    fired = [(alert.fired_at, alert) for alert in alerts if alert.fired_at is not None]
+    return [Band(kind, at, alert.resolved_at or math.inf, f"{alert.name}: {alert.summary}") for at, alert in fired]
+
+
+def _line(page: ModelPage, series: Series) -> Line:
+    """The windows as they have ended, and then as they stand at each bucket that still waits for actuals."""
+    settings, settled = page.settings, page.status.windows.end
+    size, ends = settings.window_sizes[page.window], window_ends(settings, series)
+    waiting = series.buckets[(series["n"] > 0) & (series.buckets >= settled)] + 1
+    ends = np.concatenate((ends[(ends <= settled)], waiting))
+    ends = ends[ends >= page.span.start]
+    values = page.metric(settings.catalog.sums(series.over(ends - size, ends)))
+    times: Floats = np.array([settings.grid.start(end) for end in ends.tolist()])
+    pause = max(size, 2) * settings.bucket.seconds * 1.1
+    return Line(page.metric, times, values, pause, settled=page.end, may_clip=page.may_clip)
+
+
+def _levels(page: ModelPage) -> list[tuple[str, float]]:
+    settings, metric = page.settings, page.metric
+    intervals = {rule.name: rule.interval for rule in settings.alerts}
+
+    def is_plotted(subject: Subject) -> bool:
+        is_of_metric = subject.metric == metric.key and intervals.get(subject.name) in (None, metric.interval)
+        window = subject.window or next(iter(settings.window_sizes))
+        return is_of_metric and window == page.window and not subject.segment
+
+    return [(s.name, level) for s, level in page.status.thresholds.items() if is_plotted(s) and math.isfinite(level)]

@@ -1,0 +1,76 @@
+"""What is served at which path."""
+
+import threading
+import time
+from collections.abc import Sequence
+from http import HTTPStatus
+from typing import NamedTuple, Protocol
+
+from monitor.api import Api
+from monitor.config import Settings
+from monitor.export.exposition import exposition
+from monitor.export.snapshot import Snapshot
+from monitor.store.database import Store
+from monitor.web import json_api
+from monitor.web.freshness import Present
+from monitor.web.pages import Pages
+from monitor.web.query import Query
+from monitor.web.turns import Turns
+
+_LOADING_SECONDS = 8  # that a scrape waits for the stored values: under Prometheus' default time-out
+_LOADING = "Loading the stored values."
+
+
+class Site(Protocol):
+    """What the server shows."""
+
+    settings: Settings
+    store: Store
+    ready: threading.Event
+    is_leader: bool
+
+    def snapshots(self) -> Sequence[Snapshot]: ...
+
+    def store_problem(self) -> str: ...
+
+
+class Response(NamedTuple):
+    status: HTTPStatus
+    body: bytes
+    content_type: str = "text/plain; charset=utf-8"
+
+
+class Routes:
+    """Holds the site, its pages, and the line of requests that read its store."""
+
+    def __init__(self, site: Site) -> None:
+        self._site, self._turns = site, Turns()
+        self._pages = Pages(site.store, self._turns)
+
+    def respond(self, path: str, query: str) -> Response:
+        site = self._site
+        if path == "/-/healthy":
+            return Response(HTTPStatus.OK, b"Healthy.\n")
+        if path.startswith("/api/"):
+            return Response(*self._json(path, query), "application/json")
+        if path not in ("/-/ready", "/metrics"):
+            return self._page(Query.parse(path, query))
+        if not site.ready.wait(_LOADING_SECONDS if path == "/metrics" else 0):
+            return Response(HTTPStatus.SERVICE_UNAVAILABLE, f"{_LOADING}\n".encode())
+        if path == "/-/ready":
+            return Response(HTTPStatus.OK, b"Ready.\n")
+        body = b"".join(exposition(site.snapshots(), is_leader=site.is_leader))
+        return Response(HTTPStatus.OK, body, "text/plain; version=0.0.4; charset=utf-8")
+
+    def _json(self, path: str, query: str) -> tuple[HTTPStatus, bytes]:
+        if not self._site.ready.is_set():
+            return json_api.failure(HTTPStatus.SERVICE_UNAVAILABLE, _LOADING)
+        # The cycles log the same warnings once, and a program may ask every second.
+        api = Api(self._site.settings, self._site.store, warn=lambda text: None)
+        return json_api.answer(api, self._turns, path, query)
+
+    def _page(self, query: Query) -> Response:
+        site, present = self._site, None
+        if site.ready.is_set():
+            present = Present(site.snapshots(), site.is_leader, site.store_problem(), time.time())
+        return Response(*self._pages.render(query, present), "text/html; charset=utf-8")
