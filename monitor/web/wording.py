@@ -2,7 +2,6 @@
 
 import math
 
-from monitor.alerts.alert import figure
 from monitor.base.times import DAY, MONTH, iso
 from monitor.metrics.definition import Metric
 
@@ -15,20 +14,21 @@ _MAGNITUDES = ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k"))
 def shown(value: float, metric: Metric | None = None) -> str:
     if not math.isfinite(value):
         return "–"
+    is_ratio = bool(metric and metric.is_ratio)
     if metric and metric.key in ("n", "predictions"):
         return f"{value:,.0f}"
-    if metric and metric.is_ratio and (0.001 <= value < 100 or not value):
+    if is_ratio and (0.001 <= value < 10 or not value):
         return f"{value:.1%}"
-    if 0.1 <= abs(value) < 1000 and not (metric and metric.is_ratio):  # equal decimals line up in a column
+    if not is_ratio and 0.1 <= abs(value) < 1000:  # equal decimals line up in a column
         return f"{value:.2f}" if abs(value) >= 10 else f"{value:.3f}"
-    return figure(value, is_ratio=bool(metric and metric.is_ratio))
+    return f"{value:,.0f}" if not is_ratio and 1000 <= abs(value) < 1e7 else short(value, is_ratio=is_ratio)
 
 
 def short(value: float, *, is_ratio: bool) -> str:
-    """For an axis, which has room for about six characters."""
+    """In about six characters, which is what an axis has room for."""
     value *= 100 if is_ratio else 1
     size, letter = next((each for each in _MAGNITUDES if each[0] <= abs(value) < 1e15), (1, ""))
-    return f"{value / size:.3g}{letter}{'%' * is_ratio}"
+    return f"{value / size:.{4 if letter else 3}g}{letter}{'%' * is_ratio}"
 
 
 def heading(metric: Metric) -> str:
