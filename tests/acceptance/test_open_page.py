@@ -59,29 +59,35 @@ def test_open_page_shows_an_alert_and_keeps_the_filter_focus_and_scroll(project,
     expect(page.get_by_label("Filter by name")).to_have_value("etXa")
 
 
-@pytest.mark.parametrize("is_proxied", [False, True], ids=["direct", "under_a_prefix"])
-def test_open_page_warns_through_a_hang_and_a_slow_restart_and_recovers(project, sqlite, page, is_proxied):
+def test_open_pages_warn_through_a_hang_and_a_slow_restart_also_under_a_prefix(project, sqlite, browser, page):
     orders = Orders(sqlite)
     daemon = started(project, **orders.source(alerts=[MAE_HIGH]))
-    with Nginx(daemon.url) as proxy:
-        page.goto(f"{proxy.url if is_proxied else daemon.url}/no/such/page")
-        expect(page.locator("h1")).to_have_text("No such page")
-        click(page, "See all models")
-        expect_calm(page)
+    with Nginx(daemon.url) as proxy, browser.new_page() as direct:
+        pages = {direct: daemon.url, page: proxy.url}
+        for each, url in pages.items():
+            each.goto(f"{url}/no/such/page")
+            expect(each.locator("h1")).to_have_text("No such page")
+            click(each, "See all models")
+            expect_calm(each)
         with frozen(daemon):
-            expect_warning(page, "The daemon does not answer")
-        expect_calm(page)
+            for each in pages:
+                expect_warning(each, "The daemon does not answer")
+        for each in pages:
+            expect_calm(each)
+            click(each, "eta")
 
-        click(page, "eta")
         daemon.stop()
-        expect_warning(page, "HTTP 502" if is_proxied else "The daemon does not answer")
+        expect_warning(direct, "The daemon does not answer")
+        expect_warning(page, "HTTP 502")
         orders.degrade()
         with closing(sqlite3.connect(project.directory / "monitor.db")) as store:
             store.execute("BEGIN IMMEDIATE")  # which the start waits for
             project.start(port=daemon.port, wait=False)
-            expect_warning(page, "The daemon is starting")
-        expect(page.locator("#lead .badge")).to_have_text("firing")
-        expect(page.locator("#lost")).to_be_hidden()
+            for each in pages:
+                expect_warning(each, "The daemon is starting")
+        for each in pages:
+            expect(each.locator("#lead .badge")).to_have_text("firing")
+            expect(each.locator("#lost")).to_be_hidden()
 
 
 def test_page_that_is_opened_during_a_slow_start_fills_by_itself(project, sqlite, page):
