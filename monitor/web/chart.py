@@ -76,7 +76,7 @@ def plot(line: Line, levels: Sequence[tuple[str, float]], bands: Sequence[Band],
     def y(value: float) -> float:
         return round(100 * (top - min(max(value, bottom), top)) / (top - bottom), 2)
 
-    runs = np.cumsum(np.diff(times, prepend=-math.inf) > max(line.pause, (stop - start) / _COLUMNS))
+    runs = (np.diff(times, prepend=-math.inf) > max(line.pause, (stop - start) / _COLUMNS)).astype(np.int64).cumsum()
     columns = ((times - start) / (stop - start) * _COLUMNS).astype(np.int64)
     kept = _extremes(columns + runs * (_COLUMNS + 1) + (times > line.settled), values)
     points = [
