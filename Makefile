@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test quick lint dashboards bench bench-fleet bench-shapes bench-files bench-peers bench-drift soak
+.PHONY: demo test quick lint dashboards bench soak
 
 demo: $(VENV)/.installed
 	$(BIN)/model-monitor demo $(ARGS)
@@ -26,8 +26,8 @@ dashboards: $(VENV)/.installed-dev
 bench: $(VENV)/.installed-dev
 	$(BIN)/python -m tests.benchmarks.reference
 
-bench-fleet bench-shapes bench-files bench-peers bench-drift: $(VENV)/.installed-dev
-	$(BIN)/python -m tests.benchmarks.$(@:bench-%=%) $(ARGS)
+bench-%: $(VENV)/.installed-dev
+	$(BIN)/python -m tests.benchmarks.$* $(ARGS)
 
 soak: $(VENV)/.installed-dev
 	SOAK_KILLS=100 SOAK_CYCLES=5000 $(BIN)/pytest -k soak $(ARGS)
