@@ -171,6 +171,24 @@ class Api:
         with _reading(stored) as reader:
             return explain(stored, reader, question)
 
+    def rank(
+        self,
+        model: str,
+        *,
+        by: str | Sequence[str] = (),
+        top: int = 20,
+        totals: bool = False,
+        window: str | None = None,
+        at: str | None = None,
+        source: str | None = None,
+    ) -> list[Row]:
+        from monitor.analysis.rank import rank
+
+        stored = self._source_of_model(source, model)
+        name, size = list(report.window_sizes(stored.settings, window).items())[-1]
+        columns = [column.strip() for column in by.split(",")] if isinstance(by, str) else by
+        return rank(stored, model, name, size, stop_bucket(stored.settings, at), columns, top, totals)
+
     def _open(self, source: str | None) -> list[SourceStore]:
         chosen = self.settings.sources_named(source)
         self.store.require_current()

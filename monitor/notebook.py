@@ -50,6 +50,9 @@ class Client:
         found = self._api.explain(model, **_as_typed(options))
         return {key: _frame(own) if isinstance(own, list) and key != "notes" else own for key, own in found.items()}
 
+    def rank(self, model: str, **options: Any) -> pd.DataFrame:
+        return _frame(self._api.rank(model, **_as_typed(options)))
+
 
 def _as_typed(options: dict[str, Any]) -> dict[str, Any]:
     """As a command would get them: a datetime as text, and one model as a list of one."""

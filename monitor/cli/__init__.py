@@ -26,6 +26,7 @@ for command in (
     reading.backtest,
     analysing.compare,
     analysing.explain,
+    analysing.rank,
     analysing.naive2,
     running.rebuild,
     running.migrate,

@@ -63,6 +63,24 @@ def explain(
         show_explanation(api.explain(model, window=window, at=at, baseline=baseline, rows=rows, source=source), form)
 
 
+def rank(
+    model: Annotated[str, typer.Argument(metavar="MODEL")],
+    config: Config = DEFAULT_CONFIG,
+    by: Annotated[str | None, typer.Option(metavar="COLUMNS", help="The groups. [default: the key's series]")] = None,
+    top: Annotated[int, typer.Option(metavar="N", help="How many to show.")] = 20,
+    totals: Annotated[bool, typer.Option("--totals", help="Score each group's sum at each time.")] = False,
+    window: Window = None,
+    at: At = None,
+    source: SourceName = None,
+    form: Output = Format.table,
+) -> None:
+    """The series or groups that hold most of a model's error. By default over the longest window."""
+    with asking(config) as api:
+        rows = api.rank(model, by=by or (), top=top, totals=totals, window=window, at=at, source=source)
+    shown = ("segment", "value", "window", "end", "error_share", "n", "mae", "bias", "wape", "mase", "rmae")
+    emit(rows, form, columns=shown)
+
+
 def naive2(
     config: Config = DEFAULT_CONFIG,
     before: Annotated[
