@@ -25,6 +25,7 @@ class Scope:
     dialect: Dialect
     years: Years
     looks_back: bool = True  # else pairs lack what MASE and OWA need, and cost less
+    lean: bool = False  # few sums are taken of the pairs, so computing a column at each use beats storing it
     bounds: Bounds = field(default_factory=Bounds)
 
     def time_column(self, field: Field, sql: Sql | None = None) -> TimeColumn:
@@ -35,7 +36,10 @@ class Scope:
 
     def layer(self, rows: Select[Any]) -> CTE:
         """Computed columns. Under WITH, as nested in the layers above they would overflow SQLite's parser."""
-        return self.dialect.once(rows).cte()
+        return self.once(rows).cte()
+
+    def once(self, rows: Select[Any]) -> Select[Any]:
+        return rows if self.lean else self.dialect.once(rows)
 
     def key(self, part: KeyPart, side: Side) -> Sql:
         """One side's key column, in the form in which the two sides compare."""
