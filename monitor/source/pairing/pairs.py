@@ -1,7 +1,8 @@
 """Pairing: one row for each prediction of a span of time, with all that a metric can ask of it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from typing import Any
 
 from sqlalchemy import FromClause, Subquery, and_, bindparam, case, func, null, select, true
 from sqlalchemy.types import NullType
@@ -18,6 +19,9 @@ from monitor.source.pairing.repeats import STAMPS, merge_repeats
 from monitor.source.schema.fields import WEIGHT_LIMIT
 from monitor.source.schema.names import is_model
 from monitor.source.schema.time_column import MICRO, MONTH_SLOT, Spans
+
+_MAX_LISTED = 1000
+Among = tuple[int, Collection[Any]]  # a position in the key, and some values of that column
 
 
 @dataclass(frozen=True)
@@ -60,15 +64,22 @@ def spans_for(settings: SourceSettings, start: float, stop: float) -> Spans:
     return spans
 
 
-def pairs(scope: Scope, *, some_models: bool = False, key_range: bool = False, detail: bool = False) -> Pairs:
+def pairs(
+    scope: Scope,
+    *,
+    some_models: bool = False,
+    key_range: bool = False,
+    detail: bool = False,
+    among: Among | None = None,
+) -> Pairs:
     """The pairs in the span `pairs`.
 
     With `some_models`, only of the models in the parameter `models`. With `key_range`, all their keys are known to lie
-    from `lowest_key` to `highest_key`.
+    from `lowest_key` to `highest_key`. With `among`, other keys than those may be left out.
     """
     settings, mapping = scope.settings, scope.mapping
     time_may_move = mapping.time.side == "a" and settings.time_in_key is None and not mapping.actuals_are_unique
-    joined = _join(scope, some_models, key_range, time_may_move)
+    joined = _join(scope, some_models, key_range, time_may_move, among)
     columns = _values(scope, joined)
     start = joined.time_column(mapping.time).bucket_start(settings.grid)
     if start is not None and not detail and settings.actuals.missing is None:
@@ -115,13 +126,18 @@ def part_of(settings: SourceSettings, breakdown: str) -> str:
     return f"part{list(settings.breakdowns).index(breakdown)}"
 
 
-def _join(scope: Scope, some_models: bool, key_range: bool, time_may_move: bool) -> JoinedRows:
+def _join(scope: Scope, some_models: bool, key_range: bool, time_may_move: bool, among: Among | None) -> JoinedRows:
     mapping, position = scope.mapping, scope.settings.time_in_key
     p_where: list[Sql] = [mapping.level.sql.is_not(None)] if mapping.level else []
     a_where: list[Sql] = []
     if some_models:
         models = bindparam("models", expanding=True, type_=NullType())
         p_where.append(scope.dialect.text(mapping.model[0].sql).in_(models))
+    if among and None not in among[1] and len(among[1]) <= _MAX_LISTED:
+        part, listed = mapping.key[among[0]], bindparam("among", list(among[1]), expanding=True, type_=NullType())
+        if not any(isinstance(value, float) for value in among[1]):  # one of single precision came back rounded
+            p_where.append(scope.key(part, "p").in_(listed))
+            a_where.append(scope.key(part, "a").in_(listed))
     if key_range:
         lowest, highest = (bindparam(name, type_=NullType()) for name in ("lowest_key", "highest_key"))
         a_where.append(mapping.key[0].a.sql.between(lowest, highest))
@@ -217,7 +233,7 @@ def _complete(scope: Scope, rows: FromClause) -> Pairs:
     columns["y"] = only(is_usable, columns["y"])
     columns["e"] = rows.c.p - columns["y"]  # once, rather than in each of a dozen sums
     complete = select(*(sql.label(name) for name, sql in columns.items())).select_from(source)
-    return Pairs(scope.dialect.once(complete).subquery("pairs"), tuple(settings.predictions.levels))
+    return Pairs(scope.once(complete).subquery("pairs"), tuple(settings.predictions.levels))
 
 
 def _look_back(scope: Scope, rows: FromClause, source: FromClause) -> tuple[FromClause, dict[str, Sql]]:

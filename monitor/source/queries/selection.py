@@ -1,6 +1,7 @@
 """The scored pairs of a few models in one span of time, for questions that stored sums cannot answer."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from datetime import time
 from decimal import Decimal
 from typing import Any
@@ -10,7 +11,7 @@ from sqlalchemy import Executable
 from monitor.base.sql import Sql
 from monitor.base.times import to_datetime
 from monitor.source.db.connection import Rows
-from monitor.source.pairing.pairs import pairs, spans_for
+from monitor.source.pairing.pairs import Among, pairs, spans_for
 from monitor.source.reader import Source
 from monitor.source.schema.fields import Field, Kind
 from monitor.source.schema.names import is_model
@@ -18,12 +19,23 @@ from monitor.source.schema.time_column import MICRO
 
 
 class Selection:
-    def __init__(self, source: Source, models: Collection[str], start: float, stop: float, *, looks_back: bool) -> None:
+    def __init__(
+        self,
+        source: Source,
+        models: Collection[str],
+        start: float,
+        stop: float,
+        *,
+        looks_back: bool,
+        lean: bool = False,
+        among: Among | None = None,
+    ) -> None:
         source.open()
         self._database, self.scope = source.database, source.scope(start, stop, looks_back=looks_back)
+        self.scope = replace(self.scope, lean=lean)
         self._models = sorted(models) if source.can_select(frozenset(models)) else None
         self.spans = dict(spans_for(source.settings, start, stop))
-        self.pairs = pairs(self.scope, some_models=self._models is not None, detail=True)
+        self.pairs = pairs(self.scope, some_models=self._models is not None, detail=True, among=among)
 
     def is_model(self, name: str) -> Sql:
         return is_model(self.pairs.numbered("model"), name, self.scope.settings.name)
