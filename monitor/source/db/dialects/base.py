@@ -32,6 +32,8 @@ class Dialect(ABC):
     driver_packages: tuple[str, ...] = ()  # those that raise errors which SQLAlchemy does not wrap
     caveat = ""  # what reading does to the database's other users, where that cannot be helped
     current_schema = "current_schema()"
+    json_value = "JSON_VALUE({column}, '{path}')"
+    at_clock = "CAST({day} AS DATE) + CAST({clock} AS TIME)"  # a day and a time of day as one time, for `init`
     url_names_schema = False  # if so, the other schemas' tables are not listed
     columns_query = (
         "SELECT table_schema, table_name, column_name FROM information_schema.columns "
@@ -139,6 +141,10 @@ class Dialect(ABC):
     def once(self, rows: Select[Any]) -> Select[Any]:
         """Keep the planner from inlining these columns, and so computing them again at each use."""
         return rows
+
+    def json_field(self, column: str, path: Sequence[str]) -> str:
+        """For `init`: a single value inside a column of JSON. The keys of `path` hold no quotes."""
+        return self.json_value.format(column=column, path="$" + "".join(f'."{key}"' for key in path))
 
     def quote(self, name: str) -> str:
         return self.quote_mark + name.replace(self.quote_mark, self.quote_mark * 2) + self.quote_mark

@@ -64,6 +64,12 @@ class _Cursor(_Session):
 
 class DuckDB(Dialect):
     has_indexes = False
+    json_value = "json_extract_string(TRY_CAST({column} AS JSON), '{path}')"
+    at_clock = (
+        "CAST({day} AS DATE) + coalesce("
+        "CAST(try_strptime(CAST({clock} AS TEXT), ['%I:%M %p', '%I:%M:%S %p']) AS TIME), "
+        "TRY_CAST(trim(split_part(CAST({clock} AS TEXT), '-', 1)) AS TIME))"
+    )
     row_number = "p.rowid"
     driver_packages = ("duckdb",)
     instants = (-9.2e9, 9.2e9)  # 1678 to 2261, for the nanosecond timestamps that pandas writes

@@ -24,6 +24,7 @@ _EPOCH = quoted("1970-01-01 00:00:00")
 class MySQL(Dialect):
     quote_mark = "`"
     stores_invalid_values = True
+    at_clock = "TIMESTAMP({day}, {clock})"
     current_schema, url_names_schema = "database()", True
 
     def engine(self, url: URL, timeout: float) -> Engine:

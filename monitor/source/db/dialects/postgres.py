@@ -105,6 +105,9 @@ class Postgres(Dialect):
         # By class: a lost connection, a standby's conflict, no memory or disk, a shutdown, a system error.
         return str(getattr(error, "sqlstate", "")).startswith(("08", "40", "53", "57", "58"))
 
+    def json_field(self, column: str, path: Sequence[str]) -> str:
+        return f"CAST({column} AS json)" + "".join(f" -> '{key}'" for key in path[:-1]) + f" ->> '{path[-1]}'"
+
     def has_heirs(self, connection: Connection, table: str) -> bool:
         # A partitioned table is of another kind, and its unique indexes do cover its partitions.
         statement = plain_sql("SELECT relhassubclass AND relkind = 'r' FROM pg_class WHERE oid = to_regclass(:name)")

@@ -34,6 +34,8 @@ _PASSING_ERRORS = tuple(
 class SQLite(Dialect):
     row_number = "p.rowid"
     stores_invalid_values = True
+    json_value = "CASE WHEN json_valid({column}) THEN json_extract({column}, '{path}') END"
+    at_clock = "substr({day}, 1, 10) || ' ' || substr('0' || {clock}, 1 + (substr({clock}, 3, 1) = ':'))"
     current_schema = "'main'"
     columns_query = (
         "SELECT 'main', t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c "

@@ -26,6 +26,8 @@ class _Instant(UserDefinedType[Any]):
 
 class Trino(Dialect):
     has_indexes = False
+    json_value = "json_extract_scalar({column}, '{path}')"
+    at_clock = "TRY_CAST(CAST({day} AS VARCHAR) || ' ' || CAST({clock} AS VARCHAR) AS TIMESTAMP)"
     driver_packages = ("trino", "requests", "urllib3")
     current_schema, url_names_schema = "current_schema", True
 
