@@ -54,7 +54,12 @@ class Usage:
                 uses += [(Role.NUMBER, number) for number in p.numbers]
         uses.sort(key=lambda use: use[0].value)  # of several roles, the last counts
         return cls(
-            {column.name.casefold(): role for role, column in uses if column and not column.sql},
+            # A time's expression may be named after the column whose dates it builds on.
+            {
+                own.name.casefold(): role
+                for role, own in uses
+                if own and own.name and (not own.sql or role is Role.TIME)
+            },
             frozenset(column.name.casefold() for column in required if column and not column.sql),
             " ".join(column.sql for _, column in [*uses, (None, a.value)] if column and column.sql).casefold(),
             next((table.timezone for table in tables if table.timezone), settings.timezone),
