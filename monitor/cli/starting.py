@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from monitor.base.errors import NoDataError
 from monitor.cli.console import plain
 from monitor.cli.options import DEFAULT_CONFIG, Config, Output, SourceName, chosen_sources, load_settings
 from monitor.cli.output import Format, emit, write_table
@@ -25,26 +26,36 @@ def _option(metavar: str, text: str) -> Any:
 
 def init(
     place: Annotated[str, typer.Argument(metavar="URL-or-FILE", help="A database, or a file or pattern of files.")],
-    second: Annotated[str | None, typer.Argument(metavar="[FILE]", help="The actuals, if in other files.")] = None,
+    second: Annotated[str | None, typer.Argument(metavar="[URL-or-FILE]", help="The actuals, if elsewhere.")] = None,
     config: Config = DEFAULT_CONFIG,
     predictions_table: Annotated[str | None, _option("TABLE", "The table with the predictions.")] = None,
     actuals_table: Annotated[str | None, _option("TABLE", "The table with the actuals; may be the same.")] = None,
-    prediction: Annotated[str | None, _option("COLUMN", "The predicted value.")] = None,
-    actual: Annotated[str | None, _option("COLUMN", "The actual value.")] = None,
+    prediction: Annotated[str | None, _option("COLUMN", "The predicted value; several are models.")] = None,
+    actual: Annotated[str | None, _option("COLUMN", "The actual value; '' for none yet.")] = None,
     time_column: Annotated[str | None, typer.Option("--time", metavar="COLUMN", help="Places a pair in time.")] = None,
     key: Annotated[str | None, _option("COLUMNS", "As in store,day=date; `=` names the actuals' column.")] = None,
     model: Annotated[str | None, _option("COLUMNS", "The model's name; '' for none.")] = None,
+    quantile_level: Annotated[str | None, _option("COLUMN", "With a row for each quantile, its level.")] = None,
+    aggregate: Annotated[str | None, _option("sum", "The actuals are lines to add up; '' if not.")] = None,
     timezone: Annotated[str | None, _option("ZONE", "Of times that carry none; else UTC.")] = None,
     date_format: Annotated[str | None, _option("FORMAT", "Of a CSV file's times, as in %d/%m/%Y.")] = None,
     decimal: Annotated[str | None, _option("MARK", "Of a CSV file's numbers: . or ,")] = None,
 ) -> None:
-    """Look at the data and write a configuration for it."""
+    """Look at the data and write a configuration for it.
+
+    A COLUMN may also be a JSON field, as in payload.eta, or an expression, as in '{sql: seconds / 60.0}'.
+    """
     from monitor.setup.choices import Choices
     from monitor.setup.init import initialize
 
     options = {"predictions-table": predictions_table, "actuals-table": actuals_table, "prediction": prediction}
     options |= {"actual": actual, "time": time_column, "key": key, "model": model, "timezone": timezone}
-    options |= {"date-format": date_format, "decimal": decimal}
+    options |= {
+        "date-format": date_format,
+        "decimal": decimal,
+        "quantile-level": quantile_level,
+        "aggregate": aggregate,
+    }
     given = {name: value for name, value in options.items() if value is not None}
     choices = Choices(given, _prompt if sys.stdin and sys.stdin.isatty() else None)
     outcome = initialize([place, *filter(None, [second])], config, choices, time.time())
@@ -55,14 +66,14 @@ def init(
     recent = outcome.recent
     if recent and recent.scored:
         print(f"That gives {recent.scored:,} pairs of {recent.predictions:,} predictions {recent.title}.")
-    else:
-        print("That gives no pairs so far. `check` shows why.")
     for note in outcome.notes:
         print(plain(note))
     option = "" if config == DEFAULT_CONFIG else f" -c {shlex.quote(str(config))}"
-    print("\nThe password was not written. Next, with yours for PASSWORD:" if outcome.export else "\nNext:")
-    for command in filter(None, [outcome.export, f"model-monitor check{option}", f"model-monitor run{option}"]):
+    print("\nThe password was not written. Next, with yours for PASSWORD:" if outcome.exports else "\nNext:")
+    for command in (*outcome.exports, f"model-monitor check{option}", f"model-monitor run{option}"):
         print(f"  {plain(command)}")
+    if outcome.lacks_pairs:
+        raise NoDataError(f"{config} was written, but gives no pairs so far. `check` shows why")
 
 
 def _prompt(question: str, candidates: Sequence[str], several: bool) -> str:

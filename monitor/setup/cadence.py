@@ -11,6 +11,7 @@ from monitor.setup.sample import Sample
 
 _ENOUGH_PAIRS = 20  # for a window whose metrics mean something
 _HOUR = 3600
+_USUAL = ("24h", "7d", "30d")
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,8 @@ class Cadence:
     season: str | None = None  # the likely one, for a time series
 
 
-def find_cadence(table: Sample, time: str, models: Sequence[str]) -> Cadence:
+def find_cadence(table: Sample, time: str, models: Sequence[str], *, is_period: bool) -> Cadence:
+    """With `is_period`, a bucket must be what one prediction stands for."""
     seconds = table.unbroken[time].dropna().to_numpy(float)
     gaps = np.diff(np.unique(seconds))
     span = float(gaps.sum())
@@ -42,12 +44,14 @@ def find_cadence(table: Sample, time: str, models: Sequence[str]) -> Cadence:
         )
     if step > 6 * DAY:
         return Cadence("7d", _from_enough(daily, {"7d": 7, "28d": 28, "91d": 91, "182d": 182, "364d": 0}), reason, "7d")
+    if is_period and 0 < step < 0.9 * DAY:
+        return Cadence(f"{step // _HOUR:.0f}h" if step % _HOUR == 0 else f"{step // 60:.0f}m", _USUAL, reason, "24h")
     if step > 0.9 * DAY or daily < _ENOUGH_PAIRS:
         windows = _from_enough(daily, {"1d": 1, "7d": 7, "30d": 30, "90d": 90}, latest=1)
         return Cadence("1d", windows, reason, "7d" if step else None)
     if daily > 100_000 and step <= 300:
         return Cadence("5m", ("1h", "24h", "7d"), reason, "24h" if step else None)
-    return Cadence("1h", ("24h", "7d", "30d"), reason, "24h" if step else None)
+    return Cadence("1h", _USUAL, reason, "24h" if step else None)
 
 
 def _from_enough(daily: float, days: dict[str, int], latest: int = 2) -> tuple[str, ...]:

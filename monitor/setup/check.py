@@ -13,6 +13,7 @@ from monitor.setup import evidence
 from monitor.setup.finding import Finding
 from monitor.setup.indexes import check_indexes
 from monitor.setup.recent import Recent, look_at_recent
+from monitor.setup.repeated import repeated_keys
 from monitor.source.queries.crowding import refuse_crowded
 from monitor.source.reader import Source
 from monitor.store.database import Store, versions
@@ -104,4 +105,4 @@ def _pairs(recent: Recent) -> Iterator[Finding]:
     if recent.answered:
         yield evidence.delay(recent)
     yield from filter(None, [evidence.unusable_values(recent)])
-    yield from evidence.repeated_keys(recent)
+    yield from repeated_keys(recent)

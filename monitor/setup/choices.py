@@ -14,6 +14,7 @@ class Choices:
     given: dict[str, str]  # by the option's name
     prompt: Prompt | None = None  # None off a terminal
     notes: list[str] = field(default_factory=list)  # what the user should know beside the guesses
+    rejected: dict[str, str] = field(default_factory=dict)  # why a table refused an option's expression
 
     def stated(self, option: str, names: Sequence[str]) -> str | None:
         return self.spelled(option, self.given[option], names) if option in self.given else None
@@ -32,10 +33,11 @@ class Choices:
             self.given[option] = self.prompt(question, candidates, several)
         return self.given[option]
 
-    @staticmethod
-    def spelled(option: str, name: str, names: Sequence[str]) -> str:
+    def spelled(self, option: str, name: str, names: Sequence[str]) -> str:
         if found := pick(name.strip(), names):
             return found
+        if name.strip() in self.rejected:
+            raise UsageError(f"--{option}: the database rejects the expression: {self.rejected[name.strip()]}")
         raise UsageError(f'--{option}: there is no "{name}" that could serve. {did_you_mean(name, names)}')
 
 

@@ -2,18 +2,24 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import yaml
 
 from monitor.setup.draft import Draft
-from monitor.setup.origin import Origin
 
 COMMENTS = {
     "predictions.key": "identifies the thing predicted",
     "predictions.time": "places a pair in a window",
     "predictions.value": "the prediction",
     "predictions.model": "each value is a model of its own",
+    "predictions.models": "each column is a model's prediction",
+    "predictions.quantile_level": "a row for each quantile; the median is the prediction",
+    "predictions.features": "`inputs` warns when these change",
+    "actuals.aggregate": "the rows of a key add up; a time in it stands for its bucket",
+    "actuals.missing": "the actual of a key without a row",
+    "forecast": "gives rmae; add a `season` for MASE",
     "predictions.version": "gives the breakdown `version`",
     "predictions.issued": "when it was predicted; gives the breakdown `horizon`",
     "predictions.arrived": "must grow whenever a row is written",
@@ -29,6 +35,14 @@ COMMENTS = {
 _COMMENT_COLUMN = 38
 
 
+@dataclass(frozen=True)
+class FromEnvironment:
+    """A value that the document names only by its variable."""
+
+    variable: str
+    value: str = field(repr=False)
+
+
 def entries(source: Mapping[str, Any], draft: Draft) -> Iterator[tuple[str, str, str]]:
     """Each key's path, its value in YAML, and its comment."""
     comments = COMMENTS | {"bucket": draft.cadence.reason} | draft.reasons
@@ -36,10 +50,15 @@ def entries(source: Mapping[str, Any], draft: Draft) -> Iterator[tuple[str, str,
         below = value.items() if key in ("predictions", "actuals") else [("", value)]
         for inner, item in below:
             path = f"{key}.{inner}".rstrip(".")
-            yield path, _flow(item), comments.get(path, "")
+            is_secret = isinstance(item, FromEnvironment)
+            yield (
+                path,
+                _flow(item),
+                "from the environment, as it holds a password" if is_secret else comments.get(path, ""),
+            )
 
 
-def write_document(source: Mapping[str, Any], draft: Draft, origin: Origin, store: str) -> str:
+def write_document(source: Mapping[str, Any], draft: Draft, store: str) -> str:
     lines = [
         "# Written by `model-monitor init`, which guessed the columns. `model-monitor check` shows their pairs.",
         "# docs/configuration.md describes every key.",
@@ -54,10 +73,8 @@ def write_document(source: Mapping[str, Any], draft: Draft, origin: Origin, stor
         if table and table != section:
             lines.append(f"    {table}:")
         section = table
-        if path == "url" and origin.variable:
-            value, comment = f"${{{origin.variable}}}", "from the environment, as it holds a password"
         lines.append(_line(f"{'  - ' if path == 'name' else ' ' * (6 if table else 4)}{key}: {value}", comment))
-    if draft.is_series and draft.cadence.season:
+    if draft.is_series and draft.cadence.season and "forecast" not in source:
         lines.append(_line(f"    # forecast: {{season: {draft.cadence.season}}}", "gives MASE"))
     shortest, *_, longest = draft.cadence.windows
     lines += [
@@ -74,6 +91,8 @@ def _line(text: str, comment: str) -> str:
 
 
 def _flow(value: Any) -> str:
+    if isinstance(value, FromEnvironment):
+        return f"${{{value.variable}}}"
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key}: {_flow(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):

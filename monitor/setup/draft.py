@@ -9,6 +9,8 @@ from monitor.setup import identity, timing, values
 from monitor.setup.cadence import Cadence, find_cadence
 from monitor.setup.choices import Choices
 from monitor.setup.join import FEW, Joiner
+from monitor.setup.lines import key_of_lines
+from monitor.setup.places import Chosen
 from monitor.setup.sample import Sample
 from monitor.source.files.csv.roles import ROW
 from monitor.source.schema.names import MAX_VALUES
@@ -26,42 +28,48 @@ class Draft:
     reasons: dict[str, str] = field(default_factory=dict)  # where the usual comment would not do
 
 
-def draft_source(p: Sample, a: Sample | None, prediction: str, choices: Choices) -> Draft:
-    """`a` is None where the actual is in the prediction's row."""
+def draft_source(chosen: Chosen, choices: Choices) -> Draft:
     reasons: dict[str, str] = {}
-    quantiles = values.find_quantiles(p)
-    taken = {prediction, *quantiles.values()}
-    actual = values.find_actual(a or p, prediction, [] if a else list(taken), choices)
+    p, predicted, prediction = chosen.p, chosen.predicted, chosen.predicted.columns[0]
+    a = None if chosen.a is p else chosen.a
+    taken = set(predicted.all_columns)
+    actual = values.find_actual(chosen.a, prediction, [] if a else list(taken), choices) if chosen.a else None
     timed = _timed_table(p, a, choices)
     time = timing.find_time(timed, choices)
     own_time = time if timed is p else None
     issued = timing.find_issued(p, time) if own_time else None
-    models = identity.find_models(p, choices)
+    models = [] if predicted.are_models else identity.find_models(p, choices)
     version = identity.find_version(p, models)
     taken |= {*models, *filter(None, [version, None if a else actual])}
     known = [*models, *filter(None, [version, own_time, issued])]
 
     actuals: dict[str, Any] = {"value": actual}
-    if a:
+    if a and actual:
         joiner = Joiner(p, a, prediction, actual, own_time, frozenset(taken), choices)
-        links = joiner.key()
+        lines = key_of_lines(joiner)
+        links = lines or joiner.key()
         key = [own for own, _ in links]
         actual_key = [other for _, other in links]
         actuals = {"key": actual_key, "time": None if own_time else time, **actuals, "arrived": joiner.arrived(links)}
         if own_time in key and not issued:
             timing.refuse_origin_as_time(p, time, choices)
-        _note_repeats(a, actual_key, actuals["arrived"], choices)
-        if rivals := identity.rival_predictions(p, [*key, *known], {*taken, *key}, choices):
+        if lines:
+            actuals |= {"aggregate": "sum", "missing": "0" if time in key else None}
+        else:
+            _note_repeats(a, actual_key, actuals["arrived"], choices)
+        rivals = [] if predicted.are_models else identity.rival_predictions(p, [*key, *known], {*taken, *key}, choices)
+        if rivals:
             models, reasons["predictions.model"] = [*models, *rivals], "tells apart the predictions of one actual"
     else:
-        if not models and "model" not in choices.given and (models := identity.series_as_model(p, time, taken, issued)):
+        is_nameless = not models and not predicted.are_models and "model" not in choices.given
+        if is_nameless and (models := identity.series_as_model(p, time, taken, issued)):
             reasons["predictions.model"] = "no column names a model, so each of these series is watched as one"
         key = identity.key_of_one_table(p, time, [*known, *models], taken, choices)
     taken |= set(models)
     # An issue time on a schedule names a run, which may have been written at any time.
     events = list(filter(None, [own_time, issued if issued and timing.is_regular(p, issued) else None]))
-    arrived = timing.find_arrived(p, events, prediction, is_filled_in_later=not a)
-    cadence = find_cadence(timed, time, models if timed is p else [])
+    arrived = timing.find_arrived(p, events, prediction, is_filled_in_later=bool(actual and not a))
+    cadence = find_cadence(timed, time, models if timed is p else [], is_period="aggregate" in actuals and time in key)
     if key == [ROW]:
         reasons["predictions.key"] = "no columns identify a row, so each row counts as a pair of its own"
     else:
@@ -72,22 +80,25 @@ def draft_source(p: Sample, a: Sample | None, prediction: str, choices: Choices)
         _settle_repeats(p, [*apart, *filter(None, [issued])], arrived, choices)
 
     segments = identity.find_segments(p, taken)
-    if a:
+    if a and actual and "aggregate" not in actuals:
         more = identity.find_segments(a, {actual, *actual_key, *p.relation.columns})
         segments += more[: max(0, 4 - len(segments))]
-    predictions = {"key": key, "time": own_time, "value": prediction, "model": models, "version": version}
-    predictions |= {"issued": issued, "arrived": arrived}
-    return Draft(cadence, {**predictions, "quantiles": quantiles}, actuals, segments, time in key, reasons)
+    predictions: dict[str, Any] = {"key": key, "time": own_time}
+    predictions |= {"models": predicted.columns} if predicted.are_models else {"value": prediction, "model": models}
+    predictions |= {"version": version, "issued": issued, "arrived": arrived}
+    predictions |= {"quantiles": predicted.quantiles, "quantile_level": chosen.level}
+    return Draft(cadence, predictions, actuals, segments, time in key, reasons)
 
 
 def _timed_table(p: Sample, a: Sample | None, choices: Choices) -> Sample:
     stated = choices.given.get("time")
     for table in filter(None, [p, a]):
-        if table.times and (not stated or not a or table is a or table.relation.find(stated)):
+        if table.times and (not stated or not a or table is a or table.find(stated)):
             return table
     raise UsageError(
         f"{p.name} has no column that looks like a time, and a pair needs one to fall in a window. "
-        f"If one holds epoch numbers, name it with --time. Its columns: {', '.join(p.relation.columns)}"
+        "If one holds epoch numbers, name it with --time. Convert years or periods with --time '{sql: …}'. "
+        f"Its columns: {', '.join(p.relation.columns)}"
     )
 
 

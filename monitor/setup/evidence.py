@@ -1,4 +1,4 @@
-"""What the recent rows say of a mapping: its pairs, their match rate and delay, and repeated keys."""
+"""What the recent rows say of a mapping: its pairs, and their match rate and delay."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 from sqlalchemy import func, select
 
-from monitor.base.sql import ONE, constant
+from monitor.base.sql import ONE, ZERO, constant, only
 from monitor.base.times import iso, roughly
-from monitor.setup.finding import Finding, Status
+from monitor.setup.finding import Finding
 from monitor.setup.recent import Recent
-from monitor.source.pairing.join import JoinedRows
 from monitor.source.pairing.pairs import pairs
 from monitor.source.reader import Source
-from monitor.source.schema.fields import NUMBERS, TIMES, Field, Side
+from monitor.source.schema.fields import NUMBERS, TIMES, Side
 from monitor.source.schema.names import model_name, value_name
 from monitor.source.schema.time_column import MICRO
 
 _SHOWN, _DELAYS = constant(5), constant(50_000)
+_ADD_UP = " If the actuals are lines within each period, set `aggregate: sum`"
 
 
 def sample_pairs(recent: Recent) -> Finding:
@@ -28,23 +28,42 @@ def sample_pairs(recent: Recent) -> Finding:
     rows = []
     for moment, p, y, *rest in recent.run(statement.order_by(c.moment.desc(), *keys, *models).limit(_SHOWN), scope):
         model = model_name(tuple(rest[: len(models)]), scope.settings.name)
-        key = _key_text(recent.source, rest[len(models) :])
+        key = key_text(recent.source, rest[len(models) :])
         rows.append({"model": model, "key": key, "time": iso(moment / MICRO), "prediction": p, "actual": y})
     return Finding("pairs", "ok", f"{recent.scored:,} {recent.title}. The newest:", recent.scored, rows)
 
 
 def match_rate(recent: Recent) -> Finding:
     mapping = recent.source.mapping
+    settings = recent.source.settings
+    if not settings.actuals.value:
+        return Finding("matched", "ok", "no `actuals` are configured, so only the predictions are watched")
     if not recent.answered:
         if not mapping.actuals:
             return Finding("matched", "warning", f"no prediction has an actual {recent.title}", 0)
         summary = f"no prediction has an actual {recent.title}. Do these keys look alike?"
+        summary += _ADD_UP if settings.time_in_key is not None and not settings.actuals.aggregate else ""
         return Finding("matched", "warning", summary, 0, [*_keys(recent.source, "p"), *_keys(recent.source, "a")])
     if mapping.time.side == "a":
         return Finding("matched", "ok", "not known, as a prediction without an actual has no time")
     share = recent.answered / recent.predictions
     summary = f"{share:.1%}: {recent.answered:,} of {recent.predictions:,} predictions have an actual"
-    return Finding("matched", "ok" if share >= 0.5 else "warning", summary, share)
+    is_poor = share < 0.5 or (share < 0.95 and _omits_zeros(recent))
+    if is_poor and settings.actuals.missing is None:
+        summary += ". If no row means 0, as with sparse sales, set `missing: 0`, or those pairs are left out"
+    return Finding("matched", "warning" if is_poor else "ok", summary, share)
+
+
+def _omits_zeros(recent: Recent) -> bool:
+    """Whether many series lack an actual at times at which others have one, while no actual is 0."""
+    scope = recent.scope()
+    if scope.settings.time_in_key is None or scope.settings.actuals.missing is not None:
+        return False
+    c = pairs(scope).rows.c
+    counts = select(func.count(), func.count(c.answered), func.count(only(c.y == ZERO))).group_by(c.bucket)
+    found = np.array([tuple(row) for row in recent.run(counts, scope)], dtype=float)
+    predictions, answered, zeros = found[found[:, 1] > 0].sum(axis=0)
+    return not zeros and bool(answered < 0.95 * predictions)
 
 
 def unusable_values(recent: Recent) -> Finding | None:
@@ -88,56 +107,12 @@ def delay(recent: Recent) -> Finding:
     return Finding("delay", "ok", summary, lag)
 
 
-def repeated_keys(recent: Recent) -> list[Finding]:
-    mapping = recent.source.mapping
-    findings = []
-    for side, title in (("p", "predictions"), ("a", "actuals")):
-        if side == "p" or mapping.actuals:
-            count, examples = _repeats(recent, "p" if side == "p" else "a")
-            stamp = mapping.prediction_stamp if side == "p" else mapping.actual_stamp
-            fate = "the last to arrive counts" if stamp else "no `arrived` says which counts"
-            summary = f"{count:,} key(s) stand in several rows of the {title}; {fate}" if count else "none"
-            status: Status = "warning" if count and not stamp else "ok"
-            findings.append(Finding(f"repeated {title}", status, summary, count, examples))
-    if recent.conflicts:
-        summary = f"{recent.conflicts:,} pair(s) are left out, as their rows differ and nothing orders them"
-        findings.append(Finding("conflicts", "warning", f"{summary}. Extend `key`, or set `arrived`", recent.conflicts))
-    return findings
-
-
 def models_in(recent: Recent) -> list[str]:
     scope = recent.scope()
     if not scope.mapping.model:
         return [scope.settings.name]
     statement = select(*pairs(scope).numbered("model")).distinct().limit(constant(50_001))
     return sorted(model_name(tuple(row), scope.settings.name) for row in recent.run(statement, scope))
-
-
-def _repeats(recent: Recent, side: Side) -> tuple[int, list[dict[str, Any]]]:
-    scope = recent.scope()
-    mapping, position = scope.mapping, scope.settings.time_in_key
-    if mapping.predictions_are_unique if side == "p" else mapping.actuals_are_unique:
-        return 0, []
-    time: Field = mapping.time
-    if mapping.actuals and position is not None:
-        time = mapping.key[position].a if side == "a" else mapping.key[position].p
-    within = [scope.within(time, "pairs")]
-    rows = scope.alone(side, within if time.side == side else [])
-    columns = rows.keys
-    if time.side != side:  # only the keys that the other table has in this stretch
-        other = scope.table(time.side, within, "other")
-        known = select(*(other.c[f"mm_key{at}"] for at in range(len(mapping.key)))).distinct().subquery("known")
-        rows = JoinedRows(scope, known.join(rows.p, scope.same_key(known, rows.p)), rows.p, rows.a)
-    if side == "p":
-        timed = [field for field in (mapping.time, mapping.issued) if field and field.side == "p"]
-        columns |= rows.models | {f"time{at}": rows.time_column(field).micros() for at, field in enumerate(timed)}
-        columns |= {"version": rows.label(mapping.version)} if mapping.version else {}
-    listed = rows.select(columns).subquery()
-    keys = list(listed.c)[: len(mapping.key)]
-    repeated = select(func.count().over(), func.count(), *keys).where(*(key.is_not(None) for key in keys))
-    found = recent.run(repeated.group_by(*listed.c).having(func.count() > ONE).limit(constant(3)), scope)
-    examples = [{"key": _key_text(recent.source, key), "rows": count} for _, count, *key in found]
-    return (found[0][0] if found else 0), examples
 
 
 def _keys(source: Source, side: Side) -> list[dict[str, Any]]:
@@ -152,7 +127,7 @@ def _keys(source: Source, side: Side) -> list[dict[str, Any]]:
     return [{"side": title, "key": ", ".join(f'"{v}"' if isinstance(v, str) else str(v) for v in key)} for key in found]
 
 
-def _key_text(source: Source, key: Sequence[Any]) -> str:
+def key_text(source: Source, key: Sequence[Any]) -> str:
     return ", ".join(
         iso(value / MICRO)
         if part.is_time and not part.joins_raw and value is not None

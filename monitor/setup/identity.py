@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Sequence
 
-from monitor.base.errors import UsageError
 from monitor.setup import timing, words
 from monitor.setup.choices import Choices
+from monitor.setup.derived import split
 from monitor.setup.join import FEW
 from monitor.setup.sample import Sample
 from monitor.setup.values import is_measure
@@ -16,8 +16,8 @@ _MAX_SERIES_AS_MODELS, _MAX_SEGMENT_VALUES, _MAX_SEGMENTS = 100, 100, 4
 
 def find_models(p: Sample, choices: Choices) -> list[str]:
     if "model" in choices.given:
-        return [choices.spelled("model", name, p.columns) for name in choices.given["model"].split(",") if name]
-    named = [column for column in p.labels if words.names_model(column)]
+        return [choices.spelled("model", name, p.columns) for name in split(choices.given["model"])]
+    named = [column for column in p.labels if words.names_model(column) or column == "_folder"]
     # `model_name` reads better than `model_id`.
     return sorted(named, key=lambda column: (not words.says(column, frozenset({"model"})), column in p.numbers))[:1]
 
@@ -33,6 +33,7 @@ def dimensions(table: Sample, taken: Collection[str]) -> list[str]:
         column
         for column in table.labels
         if column not in taken
+        and (column not in words.ROW_INDEX or column not in table.numbers)
         and table.distinct(column) <= max(1, len(table.rows) * 0.6)
         and (table.kinds[column] is not Kind.NUMBER or not is_measure(column) or words.says_only(column, words.SERIES))
     ]
@@ -56,6 +57,7 @@ def key_of_one_table(p: Sample, time: str, known: Sequence[str], taken: Collecti
         candidates = [column for column in p.labels if column not in taken and p.filled(column) == 1]
         declared = [c for c in candidates if frozenset([c]) in p.relation.unique]
         named = [c for c in candidates if words.is_identifier(c) and p.distinct(c) > len(p.rows) * 0.6]
+        named = [c for c in named if c not in words.ROW_INDEX or c not in p.numbers]
         # The id of the thing predicted also shows rows that were logged twice, which a row's own number hides.
         for column in [*sorted(named, key=lambda c: not words.stem(c)), *declared]:
             if not p.repeats(column, *known):
@@ -66,13 +68,12 @@ def key_of_one_table(p: Sample, time: str, known: Sequence[str], taken: Collecti
         if unique := [column for column in candidates if column not in p.numbers and not p.repeats(column)]:
             return unique[:1]
         stamp = timing.find_arrived(p, [time], time, is_filled_in_later=False)
-        refuse_levels_in_rows(p, known)
         if not named and not stamp and not _has_revisions(p, [*known, *dimensions(p, taken)], taken):
             return [ROW]
     question = f"Some rows of {p.name} may be revisions of others. Which columns identify the thing predicted?"
     candidates = [column for column in p.columns if column in (*p.labels, time) and column not in set(taken) - {time}]
     answer = choices.ask("key", f"{question} ({ROW}: each row counts.)", [*candidates, ROW], several=True)
-    return [ROW] if answer == ROW else [choices.spelled("key", name, p.columns) for name in answer.split(",")]
+    return [ROW] if answer == ROW else [choices.spelled("key", name, p.columns) for name in split(answer)]
 
 
 def _has_revisions(p: Sample, known: Sequence[str], taken: Collection[str]) -> bool:
@@ -94,22 +95,8 @@ def rival_predictions(p: Sample, known: Sequence[str], taken: Collection[str], c
     """The columns that tell apart several predictions of one actual, and so belong to the model's name."""
     if "model" in choices.given or p.repeats(*known) <= FEW * len(p.rows):
         return []
-    refuse_levels_in_rows(p, known)
     found = completing(p, known, [column for column in dimensions(p, taken) if _lasts(p, column)])
     return found if found and p.distinct(*found) <= _MAX_SERIES_AS_MODELS else []
-
-
-def _find_level(p: Sample, known: Sequence[str]) -> str | None:
-    named = [c for c in p.columns if words.says(c, frozenset({"quantile", "percentile"})) or c == "output_type_id"]
-    return next((c for c in named if p.distinct(c) < 100 and p.repeats(*known, c) < p.repeats(*known)), None)
-
-
-def refuse_levels_in_rows(p: Sample, known: Sequence[str]) -> None:
-    if level := _find_level(p, known):
-        raise UsageError(
-            f"{p.name} has a row for each quantile, in {level}, and the monitor needs one row for each prediction. "
-            "Make a view with a column for each quantile, and name it with --predictions-table"
-        )
 
 
 def _lasts(table: Sample, column: str) -> bool:
@@ -126,7 +113,9 @@ def find_segments(table: Sample, taken: Collection[str]) -> list[str]:
         count = table.distinct(column)
         is_state = words.says(column, frozenset({"status", "state", "note", "comment"})) and count < 5
         is_calendar = words.says(column, words.PLAIN_TIME | words.HORIZON | words.VERSION)
-        return 1 < count <= min(_MAX_SEGMENT_VALUES, len(table.rows) / 3) and not is_state and not is_calendar
+        is_readable = table.kinds[column] is not Kind.BYTES
+        is_few = 1 < count <= min(_MAX_SEGMENT_VALUES, len(table.rows) / 3)
+        return is_few and is_readable and not is_state and not is_calendar
 
     found = [column for column in dimensions(table, taken) if serves(column) and _lasts(table, column)]
     return sorted(found, key=table.distinct)[:_MAX_SEGMENTS]

@@ -7,6 +7,7 @@ import pandas as pd
 
 from monitor.setup import timing, words
 from monitor.setup.choices import Choices
+from monitor.setup.derived import split
 from monitor.setup.sample import Sample
 from monitor.setup.words import is_identifier, stem
 
@@ -27,7 +28,7 @@ class Joiner:
     def key(self) -> list[Link]:
         if "key" in self.choices.given:
             return self._ask("")
-        key = self._with_time(self._links())
+        key = self._with_time(self.links())
         if not key or (self.p.is_whole and self.a.is_whole and not len(self._pairs(key))):
             tried = f"No rows match on {spell(key)}. " if key else ""
             return self._ask(f"{tried}On which columns do {self.p.name} and {self.a.name} join?")
@@ -48,9 +49,11 @@ class Joiner:
     def _ask(self, question: str) -> list[Link]:
         links = [*self._named_links(), *((own, other) for own in self.p.times for other in self.a.times)]
         candidates = [spell([link]) for link in links] or [f"COLUMN={column}" for column in self.a.labels]
-        parts = [part.partition("=") for part in self.choices.ask("key", question, candidates, several=True).split(",")]
+        parts = [split(part, "=") for part in split(self.choices.ask("key", question, candidates, several=True))]
         spelled = self.choices.spelled
-        return [(spelled("key", p, self.p.columns), spelled("key", a or p, self.a.columns)) for p, _, a in parts]
+        return [
+            (spelled("key", own[0], self.p.columns), spelled("key", own[-1], self.a.columns)) for own in parts if own
+        ]
 
     def _candidates(self) -> tuple[list[str], list[str]]:
         ours = [column for column in self.p.labels if column not in self.aside]
@@ -70,7 +73,10 @@ class Joiner:
         taken = [{link[side] for link in exact} for side in (0, 1)]
         return exact + [(own, other) for own, other in links if own not in taken[0] and other not in taken[1]]
 
-    def _links(self) -> list[Link]:
+    def links(self) -> list[Link]:
+        """Without the time, unless the user names it."""
+        if "key" in self.choices.given:
+            return self._ask("")
         named = self._named_links()
         shared = [link for link in named if not any(map(_is_bare, link))]
         shared += self._links_by_values(named)
@@ -152,7 +158,7 @@ class Joiner:
         doubt = f"{share:.0%} of the rows of {self.a.name} repeat a {spell(key)}"
         others = [c for c in self._candidates()[1] if c not in columns and self.a.distinct(c) < len(self.a.rows) / 2]
         if apart := [c for c in others if self.a.repeats(*columns, c) <= FEW * len(self.a.rows)]:
-            return f"{doubt}, and differ in {apart[0]}. If they should be added up, that takes a `query`."
+            return f"{doubt}, and differ in {apart[0]}. If they should be added up, give --aggregate sum."
         stamp = self.arrived(key)
         if not stamp or self.a.repeats(*columns, stamp) > FEW * len(self.a.rows):
             return f"{doubt}, and nothing says which counts."
@@ -202,4 +208,4 @@ def spell(key: Sequence[Link]) -> str:
 
 
 def _is_bare(column: str) -> bool:
-    return words.says_only(column, frozenset({"id", "uuid", "key"}))
+    return column in words.ROW_INDEX or words.says_only(column, frozenset({"id", "uuid", "key"}))

@@ -19,6 +19,11 @@ def likely_times(table: Sample) -> list[str]:
     complete = [column for column in table.times if table.filled(column) > 0.95]
 
     def score(column: str) -> float:
+        """Of a period's two ends, the start is its time."""
+        ends = [other for other in table.times if _starts(column, other)]
+        return 0 if any(_starts(other, column) for other in complete) else max(map(own_score, [column, *ends]))
+
+    def own_score(column: str) -> float:
         if says(column, _STAMPS):
             return 1 if says(column, words.REVISION_TIME) else 1.5
         if says(column, words.ACTUAL):
@@ -33,6 +38,11 @@ def likely_times(table: Sample) -> list[str]:
         return 2.5 + _lies_ahead(table, column, complete) * 2
 
     return best(complete or table.times, score)
+
+
+def _starts(start: str, end: str) -> bool:
+    is_one_period = words.words(start) - words.START == words.words(end) - words.END
+    return is_one_period and says(start, words.START) and says(end, words.END)
 
 
 def _lies_ahead(table: Sample, column: str, others: Collection[str]) -> bool:

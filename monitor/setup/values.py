@@ -7,6 +7,7 @@ from monitor.setup import words
 from monitor.setup.choices import Choices, best
 from monitor.setup.sample import Sample
 from monitor.setup.words import says, says_only, stem
+from monitor.source.schema.fields import Kind
 
 _NOT_MEASURES = words.NO_VALUE | words.MODEL | {"at", "date", "timestamp"}
 _CALENDAR = frozenset({"year", "month", "week", "day", "hour", "t", "step", "weekday"})
@@ -32,11 +33,16 @@ def actual_score(column: str) -> float:
 def likely_prediction_tables(tables: Mapping[str, Sequence[str]]) -> list[str]:
     def score(table: str) -> float:
         by_name = says(table, words.PREDICTED | words.PERHAPS_PREDICTED) and not says(table, words.ACTUAL)
-        by_columns = max([*map(prediction_score, tables[table]), 2 * bool(words.quantile_levels(tables[table]))])
+        by_columns = max([*map(prediction_score, tables[table]), 2 * _has_forecasts(tables[table])])
         return (by_name or by_columns > 1) + 0.5 * bool(by_columns and not by_name)
 
     named = [table for table in tables if score(table) >= 1]
     return named or best(list(tables), score)
+
+
+def _has_forecasts(columns: Sequence[str]) -> bool:
+    is_named = any(words.names_method(column) or column in ("output_type_id", "quantile") for column in columns)
+    return is_named or bool(words.quantile_levels(columns))
 
 
 def likely_actual_tables(tables: Mapping[str, Sequence[str]], p: Sample, prediction: str) -> list[str]:
@@ -60,7 +66,7 @@ def find_quantiles(p: Sample) -> dict[float, str]:
 
 
 def find_prediction(p: Sample, quantiles: Mapping[float, str], choices: Choices) -> str:
-    numbers = _numbers(p)
+    numbers = _numbers(p, "prediction", choices)
     points = [column for column in numbers if column not in quantiles.values()]
     likely = best(points, prediction_score) or [column for column in points if says_only(column, words.PLAIN_VALUE)]
     likely = likely or [column for level, column in quantiles.items() if level == 0.5]
@@ -70,21 +76,26 @@ def find_prediction(p: Sample, quantiles: Mapping[float, str], choices: Choices)
 
 def actuals_beside(p: Sample, taken: Sequence[str]) -> list[str]:
     """The columns that look like the actual in the prediction's own row."""
-    return best([column for column in p.numbers if column not in taken], actual_score)
+    return best([column for column in (*p.numbers, *_flags(p)) if column not in taken], actual_score)
 
 
-def find_actual(a: Sample, prediction: str, taken: Sequence[str], choices: Choices) -> str:
-    numbers = [column for column in _numbers(a) if column not in taken]
-    if not numbers:
-        raise UsageError(f"{a.name} has no second column of numbers for the actuals. Name their file or table too")
+def find_actual(a: Sample, prediction: str, taken: Sequence[str], choices: Choices) -> str | None:
+    """`taken` are the predictions' columns, if they are in this table. None if it has no actuals."""
+    flags = [column for column in _flags(a) if actual_score(column) or "actual" in choices.given or not a.numbers]
+    numbers = [column for column in (*_numbers(a, "actual", choices), *flags) if column not in taken]
     measures = [column for column in numbers if is_measure(column) and not says(column, words.PREDICTED)]
+    is_count = stem(prediction) <= words.QUANTITY | words.PLAIN_VALUE or words.names_method(prediction)
 
     def score(column: str) -> float:
-        return actual_score(column) + 1.5 * _likeness(column, prediction) + 0.4 * says_only(column, words.PLAIN_VALUE)
+        is_plain = says_only(column, words.PLAIN_VALUE) or (not taken and is_count and says(column, words.QUANTITY))
+        return actual_score(column) + 1.5 * _likeness(column, prediction) + 0.4 * is_plain
 
     # Beside the prediction, any other number could as well be one of the model's inputs.
     likely = best(measures, score) or [column for column in measures if not taken or _tracks(a, column, prediction)]
-    return choices.one("actual", f"Which column of {a.name} holds the actual?", likely, numbers)
+    if taken and not likely and len(measures) != 1 and "actual" not in choices.given:
+        return None
+    question = f"Which column of {a.name} holds the actual (with none yet: --actual '')?"
+    return choices.one("actual", question, likely, numbers)
 
 
 def _likeness(column: str, prediction: str) -> float:
@@ -96,7 +107,20 @@ def _tracks(table: Sample, column: str, prediction: str) -> bool:
     return bool((actual - predicted).abs().median() < actual.abs().median() / 3)
 
 
-def _numbers(table: Sample) -> list[str]:
-    if not table.numbers:
+def _flags(table: Sample) -> list[str]:
+    return [column for column, kind in table.kinds.items() if kind is Kind.FLAG]
+
+
+def _numbers(table: Sample, option: str, choices: Choices) -> list[str]:
+    """Refuses to pass over a column that is named for the job, but holds no numbers."""
+    score = actual_score if option == "actual" else prediction_score
+    if option in choices.given:
+        meant = [table.find(choices.given[option]) or ""]
+    else:
+        meant = best([*table.numbers, *_flags(table), *table.unusable], score)
+    if meant and meant[0] in table.unusable:
+        holds = f"{meant[0]} of {table.name} holds {table.unusable[meant[0]]}, not numbers"
+        raise UsageError(f"{holds}. Convert it with --{option} '{{sql: …}}'")
+    if not table.numbers and not _flags(table):
         raise UsageError(f"{table.name} has no column of numbers. Its columns: {', '.join(table.relation.columns)}")
     return table.numbers

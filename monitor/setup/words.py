@@ -20,12 +20,17 @@ NO_VALUE = _set(
     "error err residual diff delta lower upper lo hi low high std stddev sd variance version horizon lead lag flag is "
     "mae mape rmse confidence latency quantile"
 )
+QUANTITY = _set("qty quantity unit sale sold demand")
 IDENTIFIER = _set("id uuid guid key code no number nbr sku ref")
+ROW_INDEX = ("index", "__index_level_0__", "Unnamed: 0")  # as pandas saves a frame's own
 SERIES = _set("store shop item product dept department region zone site location station meter node sery")
 HORIZON = _set("horizon lead step")
 
 TARGET_TIME = _set("target valid for delivery period ds end")
 PLAIN_TIME = _set("time date ts timestamp datetime dt day hour week month at on utc epoch ms event start")
+START, END = _set("start started begin beginning from"), _set("end ended ending stop to until")
+CLOCK = PLAIN_TIME | START | END | {"clock", "of", "local"}
+LENGTH = _set("duration length elapsed wait delay took") | PREDICTED | ACTUAL
 ISSUE_TIME = _set(
     "issued issue reference origin made run cutoff created predicted prediction forecast scored generated init vintage"
 )
@@ -35,6 +40,11 @@ WRITE_TIME = _set("inserted ingested ingestion loaded load written arrived recei
 MODEL = _set("model algorithm algo method predictor forecaster estimator")
 VERSION = _set("version ver revision")
 _FILLER = _set("name id key")
+_METHOD = re.compile(
+    "arima|prophet|naive|theta|croston|mstl|tbats|holt|smoothing|regress|lgbm|lightgbm|xgb|catboost|forest|lstm|nhits|"
+    "nbeats|deepar|patchtst|timegpt|chronos|(window|historic|moving)_?average",
+    re.IGNORECASE,
+)
 
 
 @lru_cache(maxsize=4096)
@@ -59,15 +69,28 @@ def stem(name: str) -> frozenset[str]:
 
 
 def is_identifier(name: str) -> bool:
-    return says(name, IDENTIFIER - {"no", "number"}) or name.casefold().endswith(("_no", "_number"))
+    return (
+        name in ROW_INDEX or says(name, IDENTIFIER - {"no", "number"}) or name.casefold().endswith(("_no", "_number"))
+    )
 
 
 def names_model(name: str) -> bool:
-    return says(name, MODEL) and says_only(name, MODEL | _FILLER | {"ml", "forecast", "type"})
+    return _is_named(name, MODEL, _FILLER | {"ml", "forecast", "type"})
 
 
 def names_version(name: str) -> bool:
-    return says(name, VERSION) and says_only(name, VERSION | MODEL | _FILLER)
+    return _is_named(name, VERSION, MODEL | _FILLER)
+
+
+def _is_named(name: str, vocabulary: frozenset[str], filler: frozenset[str]) -> bool:
+    """Of a JSON field, the last part or two will do."""
+    ends = (name, *(".".join(name.split(".")[-parts:]) for parts in (1, 2)))
+    return any(says(end, vocabulary) and says_only(end, vocabulary | filler) for end in ends)
+
+
+def names_method(name: str) -> bool:
+    """Such as `AutoETS` or `lightgbm`."""
+    return bool(_METHOD.search(name)) or says(name, _set("ets ces tft mlp rnn ensemble baseline"))
 
 
 def quantile_levels(names: Iterable[str]) -> dict[float, str]:

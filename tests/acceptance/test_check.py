@@ -111,3 +111,41 @@ def test_source_that_is_down_exits_1_and_hides_no_other(project, sqlite):
     result = project.call("check")
     assert (result.status, "source gone: " in result.err, "80.0%" in result.out) == (1, True, True)
     assert findings(project, "--source", "here")["matched"]["source"] == "here"
+
+
+DAILY = {"table": "p", "key": ["sku", "day"], "time": "day", "value": "guess"}
+
+
+def daily(project, db, rows, **actuals):
+    """Four items with a forecast of 12 on each of five days."""
+    db.create("p", "sku int, day date, guess float", [(s, hour(24 * d).date(), 12) for s in range(4) for d in range(5)])
+    dated = [(sku, hour(24 * day).date(), truth, n) for n, (sku, day, truth) in enumerate(rows)]
+    db.create("a", "sku int, day date, truth float, n int", dated)
+    actuals = {"table": "a", "value": "truth", "arrived": "n", **actuals}
+    return findings(project.configure(db, predictions=DAILY, actuals=actuals, bucket="1d", windows="7d"))
+
+
+@pytest.mark.parametrize(("truth", "status"), [(1, "warning"), (11, "ok")])
+def test_lines_are_told_from_revisions_and_aggregate_is_named(project, db, truth, status):
+    found = daily(project, db, [(s, d, truth) for s in range(4) for d in range(5)] * 12)["repeated actuals"]
+    assert (found["status"], found["value"], "`aggregate: sum`" in found["summary"]) == (status, 20, truth == 1)
+
+
+def test_lines_that_are_added_up_are_no_repeats(project, sqlite):
+    found = daily(project, sqlite, [(s, d, 1) for s in range(4) for d in range(5)] * 12, aggregate="sum")
+    assert [name for name, finding in found.items() if finding["status"] != "ok"] == ["indexes"]
+    newest = {"model": "s", "key": "0, 2024-03-08T00:00:00Z", "time": "2024-03-08T00:00:00Z"}
+    assert found["pairs"]["rows"][0] == newest | {"prediction": 12, "actual": 12}
+
+
+@pytest.mark.parametrize(("is_absent", "is_sparse"), [(lambda s, d: s == d, True), (lambda s, d: d == 4, False)])
+def test_sparse_sales_are_told_from_late_ones_and_missing_is_named(project, sqlite, is_absent, is_sparse):
+    found = daily(project, sqlite, [(s, d, 9) for s in range(4) for d in range(5) if not is_absent(s, d)])["matched"]
+    assert (found["value"], found["status"] == "warning", "`missing: 0`" in found["summary"]) == (0.8, *[is_sparse] * 2)
+
+
+def test_rows_of_quantiles_are_no_repeats(project, sqlite):
+    rows = [(0, hour(0).date(), level, 2, 1) for level in ("0.1", "0.5", "0.9", "up", "down")]
+    sqlite.create("p", "sku int, day date, q text, guess float, truth float", rows)
+    found = findings(project.configure(sqlite, predictions=DAILY | {"quantile_level": "q"}, actuals={"value": "truth"}))
+    assert (found["pairs"]["value"], found["repeated predictions"]["value"]) == (1, 0)

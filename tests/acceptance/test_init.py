@@ -2,20 +2,16 @@
 
 import gzip
 import io
-import random
 import subprocess
 import sys
-from datetime import timedelta
 
 import pandas as pd
 import pytest
-import yaml
 from sqlalchemy import URL, make_url
 
 from tests.servers import require
+from tests.starting import HOURS, csv, figures, init, moment, refusal, size
 from tests.world import hour, shared
-
-HOURS = range(60)
 
 
 @pytest.fixture
@@ -27,35 +23,6 @@ def exported(monkeypatch):
         return url
 
     return export
-
-
-def init(project, *arguments):
-    result = project.call("init", *arguments)
-    assert result.status == 0, result.err
-    return yaml.safe_load(project.config.read_text())["sources"][0]
-
-
-def refusal(project, *arguments, status=2):
-    result = project.call("init", *arguments)
-    assert (result.status, project.config.exists()) == (status, False), result.err + result.out
-    return result.err
-
-
-def figures(project, *keys):
-    return {model: tuple(row[key] for key in keys) for model, row in project.once().overall().items()}
-
-
-def csv(project, name, header, rows):
-    pd.DataFrame(rows, columns=header.split(",")).to_csv(project.directory / name, index=False)
-    return project.directory / name
-
-
-def size(number):
-    return random.Random(number).randrange(10, 1000) + 0.5
-
-
-def moment(number):
-    return hour(number) + timedelta(seconds=number * 37 % 3600 + 1)
 
 
 def test_ercot_as_csv(project):
@@ -241,13 +208,6 @@ def test_time_that_needs_an_expression_is_written_and_named(project, sqlite, fir
     assert (result.status, "sql" in result.err, project.config.exists()) == (2, True, True)
 
 
-def test_a_row_for_each_quantile_is_refused(project):
-    rows = [(hour(i), level, size(i) * level) for i in HOURS for level in (0.1, 0.5, 0.9)]
-    p = csv(project, "forecasts.csv", "time,quantile,value", rows)
-    a = csv(project, "truth.csv", "time,value", [(hour(i), size(i)) for i in HOURS])
-    assert "a row for each quantile" in refusal(project, p, a)
-
-
 @pytest.mark.parametrize(
     ("frequency", "bucket"), [("15min", "1h"), ("D", "1d"), ("B", "1d"), ("W", "7d"), ("MS", "1mo"), ("QE", "3mo")]
 )
@@ -335,7 +295,6 @@ def test_mistakes_get_a_message(project, sqlite):
     sqlite.create("predictions", "id int, time instant, value float")
     assert "no rows yet" in refusal(project, sqlite.url, status=1)
     assert "no file matches" in refusal(project, project.directory / "absent.csv", status=1)
-    assert "Trino" in refusal(project, sqlite.url, two_forecasts(project))
     assert "not a supported database" in refusal(project, "oracle://scott:tiger@localhost/x")
     assert "--time" in refusal(project, csv(project, "t.csv", "step,forecast,actual", [(1, 2.5, 1)]))
     assert "--timezone" in refusal(project, two_forecasts(project), "--timezone", "Berlin")

@@ -2,15 +2,12 @@
 
 import pytest
 
+from tests.starting import figures
 from tests.world import T0, hour
 
 P = {"table": "p", "key": "id", "time": "t", "value": "v"}
 A = {"table": "a", "value": "y"}
 ONE_TABLE = {"predictions": P, "actuals": {"value": "y"}}
-
-
-def figures(project, *keys):
-    return {model: tuple(row[key] for key in keys) for model, row in project.once().overall().items()}
 
 
 def findings(project):

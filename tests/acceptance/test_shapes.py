@@ -8,15 +8,12 @@ import pytest
 from pytest import approx
 from sklearn.metrics import mean_absolute_error, mean_pinball_loss
 
+from tests.starting import figures
 from tests.world import hour
 
 
 def day(number):
     return hour(24 * number).date()
-
-
-def figures(project, *keys, options=()):
-    return {model: tuple(row[key] for key in keys) for model, row in project.once().overall(*options).items()}
 
 
 def refusal(project):

@@ -27,7 +27,7 @@ def worst_groups(
     source: Source, model: str, span: tuple[float, float], by: Sequence[str], top: int, *, of_totals: bool
 ) -> Groups | None:
     """`by` names columns of `Pairs`. None if no pair is scored."""
-    settings, catalog, error, among = source.settings, source.settings.catalog, None, None
+    catalog, error, among = source.settings.catalog, None, None
     series = (i for i, part in enumerate(source.open().key) if f"key{i}" in by and not part.is_time)
     if not of_totals and (position := next(series, None)) is not None:
         # Finding the worst takes one sum. Only their rows are then read again, for the two dozen others.

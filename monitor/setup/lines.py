@@ -1,0 +1,63 @@
+"""Recognising actuals that are lines to add up, such as sales."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from monitor.setup import timing, words
+from monitor.setup.join import Joiner, Link
+
+_SALES = words.QUANTITY | {"line", "order", "transaction", "receipt", "amount", "revenue"}
+
+
+def key_of_lines(joiner: Joiner) -> list[Link] | None:
+    """The key by which the actuals add up. None unless that is stated, or clearly suits the predictions."""
+    p, a, time, stated = joiner.p, joiner.a, joiner.time, joiner.choices.given.get("aggregate")
+    if not time or stated == "":
+        return None
+    links = joiner.links()
+    timed = [link for link in links if link[0] == time]
+    links = [link for link in links if link not in timed]
+    ours = [own for own, _ in links]
+    if not timed and timing.is_regular(p, time) and p.distinct(*ours, time) > p.distinct(*ours):
+        timed = [(time, other) for other in timing.likely_times(a)[:1]]
+    key = [*links, *timed]
+    return key if key and (stated or _add_up(joiner, links, timed)) else None
+
+
+def _add_up(joiner: Joiner, links: Sequence[Link], timed: Sequence[Link]) -> bool:
+    a, totals = joiner.a, _totals(joiner, links, timed)
+    are_events = bool(timed) and not timing.is_regular(a, timed[0][1])
+    has_ids = any(words.is_identifier(column) and not a.repeats(column) for column in a.labels)
+    may_be_revised = any(words.says(column, words.REVISION_TIME) for column in a.times) and not has_ids
+    if totals.empty or (may_be_revised and not are_events):
+        return False
+    if totals["lines"].mean() < 1.5:  # too few for their sum to differ much from one of them
+        return are_events and any(words.says(name, _SALES) for name in (a.name, joiner.actual))
+
+    def distance(actuals: "pd.Series[float]") -> float:
+        ratio = actuals.sum() / (totals["p"].sum() or math.nan)
+        return abs(math.log(ratio)) if ratio > 0 else math.inf
+
+    return distance(totals["total"]) < min(distance(totals["total"] / totals["lines"]), math.log(3))
+
+
+def _totals(joiner: Joiner, links: Sequence[Link], timed: Sequence[Link]) -> pd.DataFrame:
+    """For each key that both samples hold: the prediction `p`, and the `total` and the count of its `lines`."""
+    p, a = joiner.p, joiner.a
+    ours, theirs = (table.keys([link[side] for link in (*links, *timed)]) for side, table in enumerate((p, a)))
+    on = list(ours.columns)
+    if timed:
+        starts = np.unique(ours[on[-1]].dropna().to_numpy(float))
+        times = theirs[on[-1]].to_numpy(float)
+        start = starts[np.maximum(starts.searchsorted(times, side="right") - 1, 0)]
+        step = np.diff(starts).min() if starts[1:].size else math.inf
+        theirs[on[-1]] = np.where((times >= start) & (times - start < 1.11 * step), start, np.nan)
+    kinds = dict.fromkeys(on, object)
+    predicted = ours.astype(kinds).assign(p=p.values(joiner.prediction)).groupby(on)["p"].mean()
+    lines = theirs.astype(kinds).assign(y=a.values(joiner.actual)).groupby(on)["y"].agg(total="sum", lines="count")
+    return (
+        lines.join(predicted, how="inner").dropna().query("lines > 0") if len(lines) and len(predicted) else lines[:0]
+    )
