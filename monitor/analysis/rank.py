@@ -13,6 +13,7 @@ from monitor.source.queries.selection import key_value
 from monitor.source.queries.worst_groups import worst_groups
 from monitor.source.reader import Source
 from monitor.source.schema.names import breakdown_value, model_name, raw_value
+from monitor.store import bucket_sums
 from monitor.store.source_store import SourceStore
 
 MAX_TOP = 1_000_000
@@ -27,9 +28,10 @@ def rank(
     span, grid = window_of(stored, model, size, stop), stored.settings.grid
     by = list(dict.fromkeys(by)) or ([] if totals else _series(stored.settings))
     settings, columns = _with_columns(stored.settings, by)
+    scored = int(bucket_sums.series(stored, model, *span)["n"].sum())
     with closing(Source(settings)) as source:
         try:
-            groups = worst_groups(source, model, span.instants(grid), columns, top, of_totals=totals)
+            groups = worst_groups(source, model, span.instants(grid), columns, top, scored, of_totals=totals)
         except ConfigError as error:
             place, _, fault = str(error).partition("]: ")
             if place.startswith(f"{settings.place}.segments[") and settings is not stored.settings:

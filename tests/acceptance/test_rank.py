@@ -52,6 +52,15 @@ def test_totals_are_added_up_before_they_are_scored(project, any_db):
         assert ranked(project, "--totals", *(["--by", *by] if by else [])) == expected(totals, by)
 
 
+def test_revised_actual_counts_once(project, sqlite):
+    sqlite.create("p", "sku text, ds instant, lgbm float", [("a", hour(0), 10), ("b", hour(0), 10)])
+    sqlite.create("a", "sku text, ds instant, y float, n int", [("a", hour(0), 99, 1), ("b", hour(0), 7, 2)])
+    sqlite.insert("a", [("a", hour(0), 9, 3)])
+    actuals = {"table": "a", "value": "y", "arrived": "n"}
+    project.configure(sqlite, predictions=P | {"key": ["sku", "ds"], "models": ["lgbm"]}, actuals=actuals).once()
+    assert ranked(project, "--top", "1") == [("b", 1, 3, None, 0.75)]
+
+
 def test_versions_side_by_side_do_not_double_a_total(project, sqlite):
     rows = [(sku, hour(0), version, 11, 10) for sku in "ab" for version in (1, 2)]
     sqlite.create("p", "sku text, ds instant, version int, lgbm float, y float", rows)

@@ -71,11 +71,13 @@ def pairs(
     key_range: bool = False,
     detail: bool = False,
     among: Among | None = None,
+    merged: bool = True,
 ) -> Pairs:
     """The pairs in the span `pairs`.
 
     With `some_models`, only of the models in the parameter `models`. With `key_range`, all their keys are known to lie
-    from `lowest_key` to `highest_key`. With `among`, other keys than those may be left out.
+    from `lowest_key` to `highest_key`. With `among`, other keys than those may be left out. Unless `merged`,
+    a pair whose rows are repeated may be so too.
     """
     settings, mapping = scope.settings, scope.mapping
     time_may_move = mapping.time.side == "a" and settings.time_in_key is None and not mapping.actuals_are_unique
@@ -83,12 +85,14 @@ def pairs(
     columns = _values(scope, joined)
     start = joined.time_column(mapping.time).bucket_start(settings.grid)
     if start is not None and not detail and settings.actuals.missing is None:
-        found = _merge(scope, joined, columns | {"bucket": start}, detail, time_may_move)
+        found = _merge(scope, joined, columns | {"bucket": start}, detail, time_may_move, merged)
         return replace(found, bucket_number=lambda time: scope.time_column(mapping.time, time).bucket(settings.grid))
-    return _merge(scope, joined, columns, detail, time_may_move)
+    return _merge(scope, joined, columns, detail, time_may_move, merged)
 
 
-def _merge(scope: Scope, joined: JoinedRows, columns: dict[str, Sql], detail: bool, time_may_move: bool) -> Pairs:
+def _merge(
+    scope: Scope, joined: JoinedRows, columns: dict[str, Sql], detail: bool, time_may_move: bool, merged: bool
+) -> Pairs:
     """One row for each pair, however often the tables repeat it."""
     settings, mapping = scope.settings, scope.mapping
     is_unique = mapping.predictions_are_unique and (mapping.actuals_are_unique or mapping.adds_lines)
@@ -97,7 +101,7 @@ def _merge(scope: Scope, joined: JoinedRows, columns: dict[str, Sql], detail: bo
         columns |= {f"key{i}": columns["moment"] for i, part in enumerate(mapping.key) if part.by_bucket}
         if settings.season:
             columns["position"] = actuals.season_position(settings, joined.time_column(mapping.time))
-    if is_unique:
+    if is_unique or (not merged and not mapping.level and not time_may_move):
         return _complete(scope, _fill(scope, scope.layer(joined.select(columns))))
 
     if mapping.issued:
@@ -110,13 +114,13 @@ def _merge(scope: Scope, joined: JoinedRows, columns: dict[str, Sql], detail: bo
     if not time_may_move:
         identity.append(timed.pop(0))
     listed = scope.layer(joined.select(columns))
-    merged = merge_repeats(
+    rows: FromClause = merge_repeats(
         scope.dialect, listed, [*identity, *["level"] * bool(mapping.level)], timed, time_may_move=time_may_move
     )
     if time_may_move:
         start, stop = (scope.bounds.parameter(lambda spans, end=end: spans["pairs"][end] * MICRO) for end in (0, 1))  # type: ignore[misc]
-        merged = select(merged).where(merged.c.moment >= start, merged.c.moment < stop).subquery()
-    rows = _fill(scope, merged)
+        rows = select(rows).where(rows.c.moment >= start, rows.c.moment < stop).subquery()
+    rows = _fill(scope, rows)
     if mapping.level:
         rows = gather_levels(rows, [*identity, *timed], settings.predictions.levels)
     return _complete(scope, rows)

@@ -29,13 +29,14 @@ class Selection:
         looks_back: bool,
         lean: bool = False,
         among: Among | None = None,
+        merged: bool = True,
     ) -> None:
         source.open()
         self._database, self.scope = source.database, source.scope(start, stop, looks_back=looks_back)
         self.scope = replace(self.scope, lean=lean)
         self._models = sorted(models) if source.can_select(frozenset(models)) else None
         self.spans = dict(spans_for(source.settings, start, stop))
-        self.pairs = pairs(self.scope, some_models=self._models is not None, detail=True, among=among)
+        self.pairs = pairs(self.scope, some_models=self._models is not None, detail=True, among=among, merged=merged)
 
     def is_model(self, name: str) -> Sql:
         return is_model(self.pairs.numbered("model"), name, self.scope.settings.name)

@@ -24,16 +24,21 @@ class Groups(NamedTuple):
 
 
 def worst_groups(
-    source: Source, model: str, span: tuple[float, float], by: Sequence[str], top: int, *, of_totals: bool
+    source: Source, model: str, span: tuple[float, float], by: Sequence[str], top: int, stored: int, *, of_totals: bool
 ) -> Groups | None:
-    """`by` names columns of `Pairs`. None if no pair is scored."""
+    """`by` names columns of `Pairs`, and `stored` is how many scored pairs the store has. None if there is none."""
     catalog, error, among = source.settings.catalog, None, None
     series = (i for i, part in enumerate(source.open().key) if f"key{i}" in by and not part.is_time)
     if not of_totals and (position := next(series, None)) is not None:
         # Finding the worst takes one sum. Only their rows are then read again, for the two dozen others.
-        selection = Selection(source, [model], *span, looks_back=False, lean=True)
-        if not (found := selection.run(_worst(_own(selection, model), by, [], top))):
-            return None
+        for merged in (False, True):
+            selection = Selection(source, [model], *span, looks_back=False, lean=True, merged=merged)
+            pairs = _own(selection, model)
+            found = selection.run(_worst(pairs, by, [func.sum(func.count(pairs.pair.y)).over()], top))
+            if not found:
+                return None
+            if found[0][-1] == stored:  # so no row was repeated, and the sort that merges them can be spared
+                break
         error, among = found[0][0], (position, {row[1 + by.index(f"key{position}")] for row in found})
     selection = Selection(source, [model], *span, looks_back=True, among=among)
     pairs = _own(selection, model)
