@@ -16,21 +16,22 @@ class Grid:
 
     size: Duration
     zone: ZoneInfo
+    offset: int = 0  # days by which buckets of several days start later, as weeks from Monday do by 4
 
     @cached_property
     def signature(self) -> str:
         """Equal as long as stored buckets keep their meaning."""
         size = f"{self.size.months}mo" if self.size.months else f"{self.size.seconds:.0f}s"
-        return f"bucket {size}, timezone {self.zone.key}"
+        return f"bucket {size}, timezone {self.zone.key}" + (f", offset {self.offset}" if self.offset else "")
 
     @staticmethod
     def from_signature(signature: str) -> "Grid":
-        _, size, _, zone = signature.replace(",", "").split()
-        return Grid(Duration.parse(size), ZoneInfo(zone))
+        _, size, _, zone, *offset = signature.replace(",", "").split()
+        return Grid(Duration.parse(size), ZoneInfo(zone), int(offset[-1]) if offset else 0)
 
     @cached_property
     def follows_calendar(self) -> bool:
-        return self.size.months > 0 or (self.size.seconds >= DAY and self.zone.key != "UTC")
+        return self.size.months > 0 or self.offset > 0 or (self.size.seconds >= DAY and self.zone.key != "UTC")
 
     @cached_property
     def first(self) -> int:
@@ -47,13 +48,13 @@ class Grid:
         local = to_datetime(instant, self.zone)
         if self.size.months:
             return ((local.year - 1970) * 12 + local.month - 1) // self.size.months
-        return (local.replace(tzinfo=None) - datetime(1970, 1, 1)).days // int(self.size.seconds // DAY)
+        return (local.replace(tzinfo=None) - datetime(1970, 1, 1 + self.offset)).days // int(self.size.seconds // DAY)
 
     def start(self, bucket: int) -> float:
         bucket = min(max(int(bucket), self.first), self.last)
         if not self.follows_calendar:
             return bucket * self.size.seconds
-        return _calendar_start(self.size, self.zone, bucket)
+        return _calendar_start(self.size, self.zone, self.offset, bucket)
 
     def count(self, span: Duration) -> int:
         """How many buckets make up `span`, which must be a whole number of them."""
@@ -78,8 +79,8 @@ class Grid:
 
 
 @lru_cache(maxsize=65_536)
-def _calendar_start(size: Duration, zone: ZoneInfo, bucket: int) -> float:
+def _calendar_start(size: Duration, zone: ZoneInfo, offset: int, bucket: int) -> float:
     if size.months:
         years, month = divmod(bucket * size.months, 12)
         return to_instant(datetime(1970 + years, month + 1, 1), zone)
-    return to_instant(datetime(1970, 1, 1) + timedelta(seconds=bucket * size.seconds), zone)
+    return to_instant(datetime(1970, 1, 1 + offset) + timedelta(seconds=bucket * size.seconds), zone)

@@ -15,7 +15,7 @@ from monitor.config.alerts import ALERT_LABELS, BUILT_IN, AlertOptions, Mute, Sw
 from monitor.config.notify import Route
 from monitor.config.rules import Rule
 from monitor.config.tables import Actuals, Forecast, Predictions
-from monitor.config.values import Address, Column, Misplaced, OneOrMore, Section, Span, Url, Zone
+from monitor.config.values import WEEKDAYS, Address, Column, Misplaced, OneOrMore, Section, Span, Url, Weekday, Zone
 from monitor.metrics import Catalog
 
 _DEFAULT_WINDOWS = tuple(Duration.parse(text) for text in ("24h", "7d", "30d"))
@@ -29,6 +29,7 @@ class SourceSettings(Section):
     actuals: Actuals = Actuals()
     segments: OneOrMore[Column] = ()
     bucket: Span = Duration.parse("1h")
+    week_starts: Weekday | None = None
     windows: OneOrMore[Span] = ()
     interval: Span | None = None
     timeout: Span = Duration.parse("1m")
@@ -56,7 +57,7 @@ class SourceSettings(Section):
 
     @cached_property
     def grid(self) -> Grid:
-        return Grid(self.bucket, self.timezone)
+        return Grid(self.bucket, self.timezone, WEEKDAYS.index(self.week_starts or WEEKDAYS[0]))
 
     @cached_property
     def window_sizes(self) -> dict[str, int]:
@@ -203,6 +204,8 @@ class SourceSettings(Section):
         size = self.bucket.seconds
         if size < 1 or size % 1 or (size > DAY and size % DAY and not self.bucket.months):
             raise Misplaced("bucket", "must be whole seconds up to a day, or else whole days or months")
+        if self.week_starts and (self.bucket.months or size % (7 * DAY)):
+            raise Misplaced("week_starts", "needs a bucket of whole weeks, such as 7d")
         if len(self.window_sizes) > 20:
             raise Misplaced("windows", "there are more than 20")
         for key in ("interval", "timeout", "stale_after"):

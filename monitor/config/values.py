@@ -133,7 +133,17 @@ def parse_address(value: Any) -> tuple[str, int]:
     return host.strip("[]") or ("0.0.0.0" if ":" in str(value) else "127.0.0.1"), int(port)
 
 
+WEEKDAYS = ("thursday", "friday", "saturday", "sunday", "monday", "tuesday", "wednesday")  # from 1970-01-01 on
+
+
+def _weekday(value: Any) -> str:
+    if (name := _text(value).casefold()) not in WEEKDAYS:
+        raise ValueError(f'"{value}" is no day of the week. {did_you_mean(name, WEEKDAYS)}')
+    return name
+
+
 Item = TypeVar("Item")
+Weekday = Annotated[str, PlainValidator(_weekday)]
 OneOrMore = Annotated[tuple[Item, ...], BeforeValidator(lambda v: v if isinstance(v, list | tuple) else [v])]
 Span = Annotated[Duration, PlainValidator(lambda value: Duration.parse(_text(value)))]
 Number = Annotated[Amount, PlainValidator(parse_amount)]
