@@ -37,6 +37,7 @@ def init(
     model: Annotated[str | None, _option("COLUMNS", "The model's name; '' for none.")] = None,
     quantile_level: Annotated[str | None, _option("COLUMN", "With a row for each quantile, its level.")] = None,
     aggregate: Annotated[str | None, _option("sum", "The actuals are lines to add up; '' if not.")] = None,
+    week_starts: Annotated[str | None, _option("DAY", "Of weekly forecasts, as in monday.")] = None,
     timezone: Annotated[str | None, _option("ZONE", "Of times that carry none; else UTC.")] = None,
     date_format: Annotated[str | None, _option("FORMAT", "Of a CSV file's times, as in %d/%m/%Y.")] = None,
     decimal: Annotated[str | None, _option("MARK", "Of a CSV file's numbers: . or ,")] = None,
@@ -56,6 +57,7 @@ def init(
         "quantile-level": quantile_level,
         "aggregate": aggregate,
     }
+    options["week-starts"] = week_starts
     given = {name: value for name, value in options.items() if value is not None}
     choices = Choices(given, _prompt if sys.stdin and sys.stdin.isatty() else None)
     outcome = initialize([place, *filter(None, [second])], config, choices, time.time())

@@ -20,6 +20,7 @@ class Cadence:
     windows: tuple[str, ...]
     reason: str
     season: str | None = None  # the likely one, for a time series
+    week_starts: str | None = None
 
 
 def find_cadence(table: Sample, time: str, models: Sequence[str], *, is_period: bool) -> Cadence:

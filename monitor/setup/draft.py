@@ -1,6 +1,6 @@
 """From samples of the tables to a mapping, with the reason for each guess."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from monitor.base.errors import UsageError
@@ -69,7 +69,10 @@ def draft_source(chosen: Chosen, choices: Choices) -> Draft:
     # An issue time on a schedule names a run, which may have been written at any time.
     events = list(filter(None, [own_time, issued if issued and timing.is_regular(p, issued) else None]))
     arrived = timing.find_arrived(p, events, prediction, is_filled_in_later=bool(actual and not a))
-    cadence = find_cadence(timed, time, models if timed is p else [], is_period="aggregate" in actuals and time in key)
+    is_period = "aggregate" in actuals and time in key
+    cadence = find_cadence(timed, time, models if timed is p else [], is_period=is_period)
+    if cadence.bucket == "7d" and (is_period or "week-starts" in choices.given):
+        cadence = replace(cadence, week_starts=timing.find_week_start(timed, time, choices))
     if key == [ROW]:
         reasons["predictions.key"] = "no columns identify a row, so each row counts as a pair of its own"
     else:

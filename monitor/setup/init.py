@@ -145,6 +145,7 @@ def _source(chosen: Chosen, draft: Draft, directory: Path, choices: Choices) -> 
         "actuals": section(a, draft.actuals, has_home=a is not p),
         "segments": spelled(draft.segments, p, a),
         "bucket": draft.cadence.bucket,
+        "week_starts": draft.cadence.week_starts,
         "windows": list(draft.cadence.windows),
         "forecast": chosen.predicted.benchmark and {"benchmark": chosen.predicted.benchmark},
     }

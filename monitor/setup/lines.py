@@ -58,6 +58,4 @@ def _totals(joiner: Joiner, links: Sequence[Link], timed: Sequence[Link]) -> pd.
     kinds = dict.fromkeys(on, object)
     predicted = ours.astype(kinds).assign(p=p.values(joiner.prediction)).groupby(on)["p"].mean()
     lines = theirs.astype(kinds).assign(y=a.values(joiner.actual)).groupby(on)["y"].agg(total="sum", lines="count")
-    return (
-        lines.join(predicted, how="inner").dropna().query("lines > 0") if len(lines) and len(predicted) else lines[:0]
-    )
+    return predicted.reset_index().merge(lines.reset_index(), on=on).dropna().query("lines > 0")

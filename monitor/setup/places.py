@@ -116,7 +116,13 @@ def _in_database(origin: Origin, database: Database) -> dict[str, Candidate]:
     if not (tables := list_columns(database)):
         raise NoDataError("the database has no table that this user can read")
     return {
-        name: Candidate(origin, database, name, columns, partial(find_relation, database, Table(table=name), "init"))
+        name: Candidate(
+            origin,
+            database,
+            name,
+            columns,
+            partial(find_relation, database, Table.model_validate({"table": name}), "init"),
+        )
         for name, columns in tables.items()
     }
 

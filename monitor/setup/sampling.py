@@ -94,7 +94,7 @@ class Sampler:
 
     def _with_clock(self, first: pd.DataFrame, columns: list[str]) -> list[str]:
         """A day and a column of clock times become one time, under the day's name."""
-        clocks = [column for column in first if derived.holds_clock_times(first[column])]
+        clocks = [column for column in first.columns if derived.holds_clock_times(first[column])]
         clocks = [c for c in clocks if words.says_only(c, words.CLOCK) or not words.says(c, words.LENGTH)]
         days = [c for c in columns if _field(first[c]).kind in TIMES and not _has_clock(first[c])]
         if not clocks or not days:
@@ -164,7 +164,7 @@ def _seconds(own: Field, cells: "pd.Series[Any]", zone: ZoneInfo) -> "pd.Series[
         moments = pd.to_datetime(cells, format="ISO8601", errors="coerce", utc=True)
     has_zone = own.kind is Kind.INSTANT or (own.kind is Kind.ISO_TEXT and _has_zone(cells))
     if not has_zone and zone.key != "UTC":
-        clock = moments.dt.tz_localize(None).clip(pd.Timestamp("1700-01-01"), pd.Timestamp("2250-01-01"))
+        clock = moments.dt.tz_localize(None).where(moments.dt.year.between(1700, 2250))  # the zones' rules end
         moments = clock.dt.tz_localize(zone, ambiguous=True, nonexistent="shift_forward")
     return (moments - pd.Timestamp(0, tz="UTC").as_unit("s")).dt.total_seconds()
 

@@ -1,7 +1,10 @@
 """Which time places a pair, which says when it was predicted, and which when its row was written."""
 
 from collections.abc import Collection
+from zoneinfo import ZoneInfo
 
+from monitor.base.times import to_datetime
+from monitor.config.values import WEEKDAYS
 from monitor.setup import words
 from monitor.setup.choices import Choices, best
 from monitor.setup.sample import Sample
@@ -64,6 +67,17 @@ def refuse_origin_as_time(p: Sample, time: str, choices: Choices) -> None:
             "Or is it the time that is forecast?"
         )
         choices.spelled("time", choices.ask("time", question, [time]), [time])
+
+
+def find_week_start(p: Sample, time: str, choices: Choices) -> str:
+    """A Monday names the week that it begins. A Saturday or a Sunday may as well name the one that it ends."""
+    zone = ZoneInfo(choices.given.get("timezone", "UTC"))
+    day = (to_datetime(p.rows[time].max(), zone).weekday() - 3) % 7
+    likely = ["monday"] if WEEKDAYS[day] == "monday" else [WEEKDAYS[day], WEEKDAYS[(day + 1) % 7]]
+    question = (
+        f"{time} holds {WEEKDAYS[day].title()}s, which may begin or end their weeks. On which day does one begin?"
+    )
+    return choices.one("week-starts", question, likely, WEEKDAYS)
 
 
 def find_issued(p: Sample, time: str) -> str | None:

@@ -151,6 +151,14 @@ def test_sale_lines_are_added_up(project, sqlite, chance, has_clock):
     assert list(figures(project, "n", "sae").values()) == [approx((len(errors), sum(errors)))]
 
 
+def test_weeks_dated_on_sundays_are_asked_about(project):
+    p = csv(project, "p.csv", "sku,week,forecast", [("a", hour(24 * (7 * w + 6)).date(), 15) for w in range(9)])
+    a = csv(project, "sales.csv", "sku,sold_at,quantity", [("a", moment(24 * d + 9), 2) for d in range(63)])
+    assert "--week-starts. Candidates: sunday, monday" in refusal(project, p, a)
+    init(project, p, a, "--week-starts", "monday")
+    assert list(figures(project, "n", "mae").values()) == [(9, 1)]
+
+
 def test_readings_through_the_day_are_not_added_up(project):
     p = csv(project, "p.csv", "station,day,forecast", [(s, hour(24 * d).date(), 20) for s in "ab" for d in range(5)])
     a = csv(project, "a.csv", "station,time,observed", [(s, moment(h), 19) for s in "ab" for h in range(120)])

@@ -121,12 +121,21 @@ def test_lines_of_an_order_add_up_as_they_come(project, db):
 
 
 @pytest.mark.parametrize(
-    ("step", "bucket", "cause"), [(24, "1h", "apart"), (1, "1d", "apart"), (168, "7d", "start of a bucket")]
+    ("step", "bucket", "cause"), [(24, "1h", "apart"), (1, "1d", "apart"), (168, "7d", "week_starts")]
 )
 def test_lines_are_not_added_up_over_another_period_than_was_predicted(project, sqlite, step, bucket, cause):
     sqlite.create("p", "sku text, ds instant, v float", [("a", hour(step * i), 10) for i in range(5)])
     sqlite.create("a", "sku text, sold instant, y float", [("a", hour(3), 10)])
     assert cause in refusal(project.configure(sqlite, predictions=DAILY, actuals=LINES, bucket=bucket, windows="7d"))
+
+
+@pytest.mark.parametrize("dated", [0, 6])
+def test_weeks_begin_on_the_day_that_is_named(project, db, dated):
+    db.create("p", "sku text, ds date, v float", [("a", day(7 * week + dated), 0) for week in range(3)])
+    db.create("a", "sku text, sold local, y float", [("a", hour(24 * d).replace(tzinfo=None), d) for d in range(21)])
+    keys = {"bucket": "7d", "windows": "7d", "week_starts": "Monday", "timezone": "Europe/Oslo"}
+    rows = project.configure(db, predictions=DAILY, actuals=LINES, **keys).once().json("history")
+    assert (rows[0]["start"], [row["mae"] for row in rows]) == ("2024-03-03T23:00:00Z", [21, 70, 119])
 
 
 def test_rmae_of_requests_is_taken_on_those_that_the_benchmark_answered(project, sqlite):

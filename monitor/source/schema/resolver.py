@@ -59,7 +59,7 @@ class _Resolver:
         value = self.predicted(p.values, "predictions.models" if names else "predictions.value")
         model = [self.field(column, "predictions.model") for column in p.model]
         level = self.level(p.quantile_level) if p.quantile_level else None
-        median = level and only(shapes.is_level(level.sql, 0.5), value.number(dialect, value.sql))
+        median = only(shapes.is_level(level.sql, 0.5), value.number(dialect, value.sql)) if level else None
         quantiles = [p.for_each_model(column) for _, column in sorted(p.quantiles.items())]
         return Mapping(
             predictions=shapes.RowPerModel(**vars(self.p), models=len(names)) if names else self.p,
@@ -118,7 +118,7 @@ class _Resolver:
         if self.a:
             self.time(columns[1], "actuals.key")
         by_bucket = is_the_time and self.settings.actuals.aggregate is not None
-        if by_bucket and (problem := misfit(self.database, self.p, p, self.settings.grid)):
+        if by_bucket and (problem := misfit(self.database, self.p, p, self.settings)):
             raise self.fault("bucket", f"`aggregate` adds up the lines of each {self.settings.bucket}, but {problem}")
         return KeyPart(p, a, is_time, by_bucket)
 

@@ -31,7 +31,7 @@ def model_of_row(names: Sequence[str], like: Field) -> Field:
 
 def number_of_row(dialect: Dialect, fields: Sequence[Field | None]) -> Field:
     """The number in the column of the row's model. A model may have none."""
-    numbers = [field and (field.sql if field.is_plain_number else field.number(dialect, field.sql)) for field in fields]
+    numbers = [None if f is None else f.sql if f.is_plain_number else f.number(dialect, f.sql) for f in fields]
     title = f"or {[field and (field.code, field.kind) for field in fields]}"
     return next(filter(None, fields)).derived(title, _by_model(numbers), Kind.NUMBER)
 

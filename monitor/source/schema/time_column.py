@@ -71,6 +71,8 @@ class TimeColumn:
 
     def bucket(self, grid: Grid) -> Sql:
         seconds = self.seconds(grid.zone if grid.follows_calendar else UTC_ZONE)
+        if grid.offset:
+            seconds -= constant(grid.offset * DAY)
         if grid.size.months:
             return self.dialect.floor(divide(self._month(seconds), constant(float(grid.size.months))))
         return self.dialect.floor(divide(seconds, constant(float(grid.size.seconds))))
