@@ -63,7 +63,7 @@ def _with_columns(settings: SourceSettings, by: Sequence[str]) -> tuple[SourceSe
     if extra := [Column(name=name) for name in by if name not in (*keys, *settings.breakdowns)]:
         place = settings.place
         fields = {name: getattr(settings, name) for name in SourceSettings.model_fields}
-        settings = SourceSettings.model_construct(**fields | {"segments": (*settings.segments, *extra)})
+        settings = SourceSettings.model_construct(None, **fields | {"segments": (*settings.segments, *extra)})
         settings._place = place
     return settings, [keys.get(name) or part_of(settings, name) for name in by]
 

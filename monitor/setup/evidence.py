@@ -61,8 +61,8 @@ def _omits_zeros(recent: Recent) -> bool:
         return False
     c = pairs(scope).rows.c
     counts = select(func.count(), func.count(c.answered), func.count(only(c.y == ZERO))).group_by(c.bucket)
-    found = np.array([tuple(row) for row in recent.run(counts, scope)], dtype=float)
-    predictions, answered, zeros = found[found[:, 1] > 0].sum(axis=0)
+    begun = [row for row in recent.run(counts, scope) if row[1]]
+    predictions, answered, zeros = map(sum, zip(*begun, strict=True))
     return not zeros and bool(answered < 0.95 * predictions)
 
 

@@ -33,7 +33,7 @@ class Recent:
     def scope(self) -> Scope:
         return self.source.scope(self.start, self.stop, looks_back=False)
 
-    def run(self, statement: Select[Any], scope: Scope) -> Rows:
+    def run(self, statement: Select[*tuple[Any, ...]], scope: Scope) -> Rows:
         return self.source.run(statement, scope, self.start, self.stop)
 
 

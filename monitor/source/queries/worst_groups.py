@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Select, func, select
+from sqlalchemy import FromClause, Select, func, select
 
 from monitor.base.sql import ZERO, Sql, constant, only
 from monitor.metrics import Catalog
@@ -68,7 +68,8 @@ def _worst(pairs: Pairs, by: Sequence[str], sums: Sequence[Sql], top: int) -> Se
 
 def _added_up(selection: Selection, pairs: Pairs, by: Sequence[str]) -> Pairs:
     """One pair for each group, time and horizon: the sums of its scored predictions and of their actuals."""
-    settings, mapping, rows = selection.scope.settings, selection.scope.mapping, pairs.rows
+    settings, mapping = selection.scope.settings, selection.scope.mapping
+    rows: FromClause = pairs.rows
     same = [*by, "bucket" if settings.time_in_key is None else "moment"]
     same += [part_of(settings, "horizon")] if mapping.issued else []
     if mapping.version and (version := part_of(settings, "version")) not in by:
