@@ -64,18 +64,14 @@ def _model_columns(p: Sample, bounds: list[re.Match[str]], choices: Choices) -> 
         return []
     known = [*sure, *values.actuals_beside(p, sure)]
     others = [c for c in numbers if c not in sure and (values.is_measure(c) or words.says(c, words.MODEL))]
+    if not sure and any(words.says_only(column, words.PLAIN_VALUE) for column in others):
+        return []
     if not known:
-        return [] if any(words.says_only(column, words.PLAIN_VALUE) for column in others) else others
-    unlike = [c for c in others if not values.prediction_score(c) and not _resembles(p, c, known[0])]
+        return others
+    unlike = [c for c in others if not values.prediction_score(c) and not values.resembles(p, c, known[0])]
     if unlike:
         choices.notes.append(f"Not taken for models: {', '.join(unlike)}. --prediction A,B names them all.")
     return [column for column in numbers if column in (*sure, *others) and column not in unlike]
-
-
-def _resembles(p: Sample, column: str, known: str) -> bool:
-    """A model's output has about the actual's size. A price or a flag beside it seldom has."""
-    size, usual = p.values(column).abs().mean(), p.values(known).abs().mean()
-    return bool(usual / 2 <= size <= usual * 2)
 
 
 def find_level(p: Sample) -> str | None:

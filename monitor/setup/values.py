@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+import pandas as pd
+
 from monitor.base.errors import UsageError
 from monitor.setup import words
 from monitor.setup.choices import Choices, best
@@ -87,15 +89,31 @@ def find_actual(a: Sample, prediction: str, taken: Sequence[str], choices: Choic
     is_count = stem(prediction) <= words.QUANTITY | words.PLAIN_VALUE or words.names_method(prediction)
 
     def score(column: str) -> float:
-        is_plain = says_only(column, words.PLAIN_VALUE) or (not taken and is_count and says(column, words.QUANTITY))
+        is_plain = says_only(column, words.PLAIN_VALUE) or (not taken and is_count and _counts(column))
         return actual_score(column) + 1.5 * _likeness(column, prediction) + 0.4 * is_plain
 
     # Beside the prediction, any other number could as well be one of the model's inputs.
     likely = best(measures, score) or [column for column in measures if not taken or _tracks(a, column, prediction)]
-    if taken and not likely and len(measures) != 1 and "actual" not in choices.given:
+    is_possible = len(measures) == 1 or any(_counts(c) or _follows(a, c, prediction) for c in measures if taken)
+    if taken and not likely and not is_possible and "actual" not in choices.given:
         return None
     question = f"Which column of {a.name} holds the actual (with none yet: --actual '')?"
     return choices.one("actual", question, likely, numbers)
+
+
+def _counts(column: str) -> bool:
+    return says(column, words.QUANTITY) and not says(column, words.PRICE)
+
+
+def resembles(table: Sample, column: str, other: str) -> bool:
+    """Whether their numbers are of about one size."""
+    size, usual = table.values(column).abs().mean(), table.values(other).abs().mean()
+    return bool(usual / 2 <= size <= usual * 2)
+
+
+def _follows(table: Sample, column: str, prediction: str) -> bool:
+    both = pd.DataFrame({"own": table.values(column), "predicted": table.values(prediction)})
+    return resembles(table, column, prediction) and bool(both.corr()["own"]["predicted"] > 0.3)
 
 
 def _likeness(column: str, prediction: str) -> float:
@@ -108,7 +126,11 @@ def _tracks(table: Sample, column: str, prediction: str) -> bool:
 
 
 def _flags(table: Sample) -> list[str]:
-    return [column for column, kind in table.kinds.items() if kind is Kind.FLAG]
+    return [column for column, kind in table.kinds.items() if kind is Kind.FLAG or _spells_flags(table, column)]
+
+
+def _spells_flags(table: Sample, column: str) -> bool:
+    return table.kinds[column] is Kind.TEXT and set(table.rows[column].dropna().str.lower()) <= {"true", "false"}
 
 
 def _numbers(table: Sample, option: str, choices: Choices) -> list[str]:

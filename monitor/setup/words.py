@@ -21,6 +21,7 @@ NO_VALUE = _set(
     "mae mape rmse confidence latency quantile"
 )
 QUANTITY = _set("qty quantity unit sale sold demand")
+PRICE = _set("price cost")
 IDENTIFIER = _set("id uuid guid key code no number nbr sku ref")
 ROW_INDEX = ("index", "__index_level_0__", "Unnamed: 0")  # as pandas saves a frame's own
 SERIES = _set("store shop item product dept department region zone site location station meter node sery")
