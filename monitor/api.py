@@ -70,7 +70,9 @@ class Api:
     ) -> Iterator[Row]:
         chosen = [(*own, stop_bucket(own[0].settings, at)) for own in self._windows(source, model, window, by)]
         blocks = (
-            block for stored, models, sizes, stop in chosen for block in report.report(stored, models, sizes, by, stop)
+            block
+            for stored, models, sizes, stop in chosen
+            for block in report.report(stored, models, sizes, by, stop, waits=at is None)
         )
         if sort is None and top is None:
             return rows_of(blocks)

@@ -68,7 +68,7 @@ def window_of(stored: SourceStore, model: str, size: int | None, stop: int) -> S
         series = bucket_sums.series(stored, model, grid.first, stop)
         if series["n"].any():
             return Span(int(series.buckets[0]), int(series.buckets[-1]) + 1)
-    elif (found := ModelSums(stored, model, size).windows(stop)) and found.is_scored:
+    elif (found := ModelSums(stored, model, size).stored_windows(stop)) and found.is_scored:
         return Span(max(found.end - size, grid.first), found.end)
     raise NoDataError(f'no data: "{model}" has no prediction with an actual before {iso(grid.start(stop))}')
 

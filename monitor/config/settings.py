@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Self
+from typing import Annotated, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import Field, PrivateAttr, model_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
 from monitor.base.errors import UsageError, did_you_mean
 from monitor.base.grid import Grid
@@ -33,7 +33,7 @@ class SourceSettings(Section):
     windows: OneOrMore[Span] = ()
     interval: Span | None = None
     timeout: Span = Duration.parse("1m")
-    settle: Span = Duration.parse("0s")
+    settle: Annotated[Span | None, BeforeValidator(lambda text: None if text == "auto" else text)] = None
     audit: Span = Duration.parse("250ms")
     final_after: Span | None = None
     keep: Span | None = None
@@ -101,6 +101,11 @@ class SourceSettings(Section):
     @property
     def in_one_table(self) -> bool:
         return not self.actuals.origins and not self.actuals.key
+
+    @property
+    def actuals_grow(self) -> bool:
+        """Whether a pair is scored before all of its actual has come."""
+        return self.actuals.missing is not None or self.actuals.aggregate is not None
 
     @property
     def actual_key(self) -> tuple[Column, ...]:

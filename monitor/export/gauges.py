@@ -20,6 +20,7 @@ from monitor.windows import Windows
 
 PREFIX = "model_monitor_"
 EXCLUDED, WINDOW_END = f"{PREFIX}excluded_pairs", f"{PREFIX}window_end_timestamp_seconds"
+DELAY = f"{PREFIX}actuals_delay_seconds"
 FIRING, THRESHOLD = f"{PREFIX}alert_firing", f"{PREFIX}alert_threshold"
 Lines = dict[str, str]  # by family
 
@@ -35,6 +36,7 @@ HELP = {
     **{family(m, segment=True): f"{m.help}, for one value of a breakdown." for m in _ALL if m.has_segment_gauge},
     EXCLUDED: "Pairs left out of some or all metrics, by reason.",
     WINDOW_END: "Where the model's windows end.",
+    DELAY: "How long the model's actuals usually take.",
     FIRING: "Whether the alert fires.",
     THRESHOLD: "The level at which the alert fires.",
 }
@@ -116,6 +118,7 @@ class SourceGauges:
         for own, (head, _), found in zip(lines, heads, models.values(), strict=True):
             if found.is_scored:
                 own[WINDOW_END] = _samples(WINDOW_END, [head], [self.settings.grid.start(found.end)])
+            own[DELAY] = _samples(DELAY, [head], [found.timing.delay]) if found.timing else ""
         return dict(zip(models, lines, strict=True))
 
     def _segments(self, model: str, by_window: Sequence[Parts], labels: Mapping[int, Label]) -> Lines:

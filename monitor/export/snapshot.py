@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from monitor.alerts.alert import Alert, Subject
+from monitor.alerts.alert import Alert, AlertKey, Subject
 from monitor.config import SourceSettings
 from monitor.windows import Windows
 
@@ -16,6 +16,7 @@ class ModelStatus:
     thresholds: Mapping[Subject, float]
     notes: Mapping[str, str]
     trend: tuple[float, ...] = ()  # MAE over equal slices of the longest window, NaN where there is none
+    values: Mapping[AlertKey, float] = field(default_factory=dict)  # of the alerts, at present
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from monitor.base.errors import UsageError
 from monitor.base.times import Duration, iso
 from monitor.config import SourceSettings
 from monitor.history.breakdowns import series_by_value
-from monitor.history.sums_cache import ModelSums
+from monitor.history.sums_cache import ModelSums, timing_of
 from monitor.metrics import KEYS, Catalog
 from monitor.metrics.sums import Floats, Ints, Series
 from monitor.store import bucket_sums, reports
@@ -80,7 +80,13 @@ def window_sizes(settings: SourceSettings, window: str | None) -> dict[str, int 
 
 
 def report(
-    stored: SourceStore, models: Sequence[str], sizes: dict[str, int | None], by: str | None, stop: int
+    stored: SourceStore,
+    models: Sequence[str],
+    sizes: dict[str, int | None],
+    by: str | None,
+    stop: int,
+    *,
+    waits: bool = True,
 ) -> Iterator[Block]:
     """Each model's windows over the buckets before `stop`."""
     grid = stored.settings.grid
@@ -91,7 +97,7 @@ def report(
         else:
             lengths = np.array(list(sizes.values()))
             account = ModelSums(stored, model, int(lengths.max()))
-            found = account.windows(stop)
+            found = account.stored_windows(stop, waits=waits)
             series, ends = account.series, np.full(len(sizes), found.end) if found else lengths[:0]
             starts = ends - lengths[: len(ends)]
         if len(ends):
@@ -105,7 +111,7 @@ def history(
     settings = stored.settings
     for model in models:
         series = bucket_sums.series(stored, model, settings.grid.first, stop)
-        ends = window_ends(settings, series)
+        ends = window_ends(settings, series, timing_of(stored, model))
         for name, size in sizes.items() if len(ends) else ():
             starts = np.full(len(ends), series.buckets[0]) if size is None else ends - size
             yield from _blocks(stored, model, [name] * len(ends), starts, ends, by, series)

@@ -33,7 +33,7 @@ class Pipeline:
         )
         self.sums = SumsCache(stored)
         self.updater = Updater(source, stored, self.sums, show)
-        self.evaluator = Evaluator(stored, self.sums)
+        self.evaluator = Evaluator(source, stored, self.sums)
         self.gauges = SourceGauges(self.settings)
 
     def cycle(self, now: float, resolved: Sequence[Alert], *, once: bool) -> MonitorError | None:

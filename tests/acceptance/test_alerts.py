@@ -99,7 +99,7 @@ def test_stale_says_whether_predictions_or_actuals_stopped(feed):
     assert firing == ["stale silent", "stale unanswered"]
     assert [alert["summary"][:22] for alert in data.log("stale")] == [
         "No new prediction has ",
-        "The window end has not",
+        "No new actuals for 4h:",
     ]
     data.add([8] * 50, model="unanswered")
     assert data.firing(8.5) == ["stale silent"]

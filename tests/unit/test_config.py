@@ -62,7 +62,7 @@ def rule(text):
         (VALID.replace("table: a", "table: a, key: [x, y]"), "actuals.key: must have as many columns"),
         (rule("metric: mea, above: 1"), 'alerts[0].metric (rule "mine"): unknown metric "mea". Did you mean "mae"'),
         (rule("metric: mase, above: 1"), '(rule "mine"): mase needs forecast.season'),
-        (rule("metric: mae, above: 1, below: 0"), '(rule "mine"): needs exactly one of above, below and rises'),
+        (rule("metric: mae, above: 1, rises: 5%"), '(rule "mine"): needs either limits (above, below) or changes'),
         (rule("metric: mae, above: 1, window: 2h"), '(rule "mine"): 2h is not among the windows: 24h, 7d, 30d'),
         (rule("metric: mae, above: 1, by: city"), '(rule "mine"): unknown breakdown "city"'),
         (rule("metric: mae, above: 10%"), "mae is not a ratio"),
