@@ -142,10 +142,11 @@ class SourceStore:
             connection.execute(tables.labels.insert(), rows)
             self.labels = self.labels | new_labels
 
-    def detector_states(self) -> dict[str, DetectorState]:
+    def detector_states(self, only: str | None = None) -> dict[str, DetectorState]:
         models = tables.models.c
+        chosen = models.source_id == self.source_id if only is None else models.id == self.model_ids[only]
         with self.store.connect() as connection:
-            rows = connection.execute(select(models.name, models.memory).where(models.source_id == self.source_id))
+            rows = connection.execute(select(models.name, models.memory).where(chosen))
             return {row.name: row.memory for row in rows}
 
     def save_detector_states(self, connection: Connection, states: Mapping[str, DetectorState]) -> None:
