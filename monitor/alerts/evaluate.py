@@ -4,11 +4,13 @@ from monitor.alerts import drift
 from monitor.alerts.alert import clear
 from monitor.alerts.drift.check import check_drift
 from monitor.alerts.evaluation import AlertState, DriftCache, Evaluation, History, Moments
+from monitor.alerts.overdue import check_overdue
 from monitor.alerts.rules import baseline_buckets, check_rule
 from monitor.alerts.stale import check_stale
 from monitor.config import SourceSettings
 from monitor.config.alerts import BUILT_IN
 from monitor.windows import Windows
+from monitor.windows.watch import Look
 
 
 def evaluate(
@@ -19,14 +21,17 @@ def evaluate(
     state: AlertState,
     *,
     live: Windows | None = None,
+    look: Look | None = None,
     drift_cache: DriftCache | None = None,
 ) -> Evaluation:
     """Step `state` through the moments.
 
-    `stale` is judged only `live`, since the sums do not say when their rows came. Keep `drift_cache` from one call to
-    the next, and tell `forget_verdict` of the buckets that change in between.
+    `stale` is judged only `live`, and `overdue` only after a `look`, since the sums do not say when their rows came.
+    Keep `drift_cache` from one call to the next, and tell `forget_verdict` of the buckets that change in between.
     """
     run = Evaluation(settings, model, dict(state.open), state.detectors.copy())
+    if look:
+        run.detectors["arrivals"] = look.memory
     now, rules = float(moments.times[-1]), [rule for rule in settings.alerts if rule.covers(model)]
     if run.open:
         wanted = {(rule.name, rule.metric, settings.window_of(rule), rule.by or "") for rule in rules}
@@ -42,6 +47,8 @@ def evaluate(
         check_drift(run, history.series, moments, drift_cache or DriftCache())
     if live and settings.stale:
         check_stale(run, history.series, live, now)
+    if live and settings.overdue and settings.actuals.value:
+        check_overdue(run, history.series, look, now)
     return run
 
 

@@ -7,9 +7,12 @@ from typing import Any, Protocol, TypedDict
 
 from monitor.alerts.alert import Alert, AlertKey, Subject, clear
 from monitor.alerts.drift import DriftMemory, Verdict
+from monitor.alerts.incident import Incident
 from monitor.alerts.mute import MutedBuckets
 from monitor.config import SourceSettings
 from monitor.metrics.sums import Floats, Ints, Series
+from monitor.windows import Tail
+from monitor.windows.watch import Memory
 
 MUTED = "Closed: it is muted."
 
@@ -30,9 +33,10 @@ class Moments:
 
     times: Floats
     ends: Ints
+    tail: Tail | None = None  # only with a single moment
 
 
-StaleClocks = dict[str, Any]  # when predictions last came and the window end last moved; see `check_stale`
+StaleClocks = dict[str, Any]  # when predictions and actuals last came; see `check_stale`
 
 
 class DetectorState(TypedDict, total=False):
@@ -41,6 +45,8 @@ class DetectorState(TypedDict, total=False):
     judged: int  # the newest window end that `drift` has judged
     drift: DriftMemory
     stale: StaleClocks
+    arrivals: Memory
+    overdue: Incident
 
 
 @dataclass
@@ -71,6 +77,7 @@ class Evaluation:
     changes: list[Alert] = field(default_factory=list)
     # At the last moment, every alert that is being watched, and the level at which it fires (or NaN).
     watched: dict[Subject, float] = field(default_factory=dict)
+    values: dict[AlertKey, float] = field(default_factory=dict)  # their present values, in the unit of those levels
     due: float = math.inf  # when time alone, with no new data, calls for the next evaluation
     notes: dict[str, str] = field(default_factory=dict)  # for the status page, by the alert's name
 
@@ -83,6 +90,9 @@ class Evaluation:
         options = self.settings.built_in(name)
         assert options
         return Subject(self.model, name, options.severity, **labels)
+
+    def is_firing(self, name: str) -> bool:
+        return any(alert.name == name for alert in self.open.values())
 
     def muted_buckets(self, name: str) -> MutedBuckets:
         """For the alerts that are muted in the buckets' time: rules, `drift` and `inputs`."""

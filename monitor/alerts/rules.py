@@ -1,4 +1,4 @@
-"""Configured rules: `above`, `below` and `rises`."""
+"""Configured rules: `above`, `below`, `rises` and `falls`."""
 
 import math
 from dataclasses import dataclass
@@ -11,16 +11,23 @@ from monitor.alerts.evaluation import MUTED, Evaluation, History, Moments
 from monitor.alerts.mute import MutedBuckets
 from monitor.base.times import DAY
 from monitor.config import Period, Rule, SourceSettings
+from monitor.config.rules import SHARES
 from monitor.metrics.definition import Metric
 from monitor.metrics.sums import Floats, Ints, Sums
+from monitor.windows import Tail
 
-NOISE_MARGIN = 2.3  # standard errors by which a rise must pass its share
+NOISE_MARGIN = 2.3  # standard errors by which a rise or a fall must pass its share
 _COUNTS = ("n", "matched")  # rules on these are there to tell of too few pairs, so they count predictions
+# The metrics that pairs still to come can only dilute, and the power of the share of known pairs by which at most.
+_DILUTION = {"sae": 0, "max_error": 0, "rmse": 0.5, "rmsle": 0.5} | dict.fromkeys(
+    ("mae", "mse", "mape", "smape", "wape", "mase", "rmae", "owa", "pinball"), 1
+)
+_TAIL_WINDOWS, _TAIL_WINDOWS_BY_VALUE = 64, 6  # how many are judged; those of a breakdown come from the store
 
 
 def baseline_buckets(settings: SourceSettings, rule: Rule) -> int:
     """How far a pooled baseline reaches back before the window."""
-    if not rule.rises or isinstance(rule.baseline, Period):
+    if not rule.is_relative or isinstance(rule.baseline, Period):
         return 0
     if rule.baseline:
         return settings.grid.covering(rule.baseline.seconds)
@@ -33,6 +40,7 @@ class _Reading:
 
     value: list[float]  # NaN where it is undefined, or rests on too few pairs
     pairs: list[float]
+    at_least: list[float]  # what a window in the unsettled tail is already certain to reach, or NaN
     is_present: list[bool]
     is_muted: list[bool]
     noise: list[float]  # one pair's relative variance
@@ -41,68 +49,87 @@ class _Reading:
 
 
 def check_rule(run: Evaluation, rule: Rule, history: History, moments: Moments) -> None:
-    settings = run.settings
+    settings, ends, muted = run.settings, moments.ends, run.muted_buckets(rule.name)
     metric, window = rule.find_metric(settings.catalog), settings.window_of(rule)
-    size, count = settings.window_sizes[window], len(moments.ends)
-    muted = run.muted_buckets(rule.name)
-    starts, stops = muted.back(moments.ends, size), moments.ends
+    size = settings.window_sizes[window]
+    ranges = {"window": (muted.back(ends, size), ends)}
     if isinstance(rule.baseline, Period):
         first, last = rule.baseline.instants(settings.timezone)
-        span = settings.grid.bucket(first), settings.grid.bucket(last - 1e-3) + 1
-        starts, stops = np.append(starts, span[0]), np.append(stops, span[1])
-    elif rule.rises:
-        starts, stops = (
-            np.append(starts, muted.back(starts, baseline_buckets(settings, rule))),
-            np.append(stops, starts),
-        )
+        ranges["baseline"] = np.array([settings.grid.bucket(first)]), np.array([settings.grid.bucket(last - 1e-3) + 1])
+    elif rule.is_relative:
+        starts = ranges["window"][0]
+        ranges["baseline"] = muted.back(starts, baseline_buckets(settings, rule)), starts
+    if tail := moments.tail if (rule.above or rule.rises) and metric.key in _DILUTION else None:
+        later = _tail_ends(int(ends[-1]), tail, _TAIL_WINDOWS_BY_VALUE if rule.by else _TAIL_WINDOWS)
+        ranges["tail"] = muted.back(later, size), later
     if rule.by:  # a value that has left even the longest window is retired
-        starts, stops = np.append(starts, muted.back(moments.ends, settings.longest)), np.append(stops, moments.ends)
-    values, sums = _sums_over(run, history, muted, rule.by, starts, stops)
-    if gone := [a.value for a in run.open.values() if a.name == rule.name and a.value not in values]:
-        values, sums = values + gone, np.pad(sums, ((0, 0), (0, len(gone)), (0, 0)))
-    is_present = np.ones((count, len(values)), dtype=bool)
-    if rule.by:
-        is_present = settings.catalog.sums(sums[-count:])["predictions"] > 0
-        starts, stops, sums = starts[:-count], stops[:-count], sums[:-count]
-    current = settings.catalog.sums(sums[:count])
-    enough = current["predictions" if metric.key in _COUNTS else "n"] >= rule.min_pairs
-    level, pairs = np.where(enough, metric(current), np.nan), current["n"]
-    noise = effective = np.zeros_like(level)
-    baselines = np.zeros((count, len(values), 3))
-    if rule.rises:
-        noise, effective = _noise(metric, current)
-        # A young model's history is shorter than its baseline's span.
-        born = starts[count:] if isinstance(rule.baseline, Period) else history.series.buckets[0]
-        lengths = muted.count(np.maximum(starts[count:], born), stops[count:])
-        baselines += _baselines(metric, settings.catalog.sums(sums[count:]), size / np.fmax(lengths, 1), rule.min_pairs)
-        # Less than a window's worth is too shaky to be frozen as the standard.
-        baselines[np.broadcast_to(lengths < np.minimum(size, muted.count(starts, stops)[count:]), count)] = np.nan
-    is_muted = np.broadcast_to(muted.covers(moments.ends - 1)[:, None], level.shape)
+        ranges["longest"] = muted.back(ends, settings.longest), ends if not tail else np.array([tail.stop])
+    values, sums = _sums_over(run, history, rule, muted, ranges)
 
+    current = sums["window"]
+    enough = current["predictions" if metric.key in _COUNTS else "n"] >= rule.min_pairs
+    level = np.where(enough, metric(current), np.nan)
+    at_least = _certain(metric, sums["tail"], tail, rule.min_pairs) if tail else level * np.nan
+    is_present = sums["longest"]["predictions"] > 0 if rule.by else np.ones(level.shape, dtype=bool)
+    is_muted = np.broadcast_to(muted.covers(ends - 1)[:, None], level.shape)
+    noise = effective = np.zeros_like(level)
+    baselines = np.zeros((*level.shape, 3))
+    if rule.is_relative:
+        noise, effective = _noise(metric, current)
+        starts, stops = ranges["baseline"]
+        # A young model's history is shorter than its baseline's span.
+        born = starts if isinstance(rule.baseline, Period) else history.series.buckets[0]
+        lengths = muted.count(np.maximum(starts, born), stops)
+        baselines += _baselines(metric, sums["baseline"], size / np.fmax(lengths, 1), rule.min_pairs)
+        # Less than a window's worth is too shaky to be frozen as the standard.
+        baselines[np.broadcast_to(lengths < np.minimum(size, muted.count(starts, stops)), len(ends))] = np.nan
+
+    table = level, current["n"], at_least, is_present, is_muted, noise, effective, baselines
     for i, value in enumerate(values):
         subject = Subject(run.model, rule.name, rule.severity, metric.key, window, rule.by or "", value)
-        columns = (
-            column[:, i].tolist() for column in (level, pairs, is_present, is_muted, noise, effective, baselines)
-        )
-        _follow(run, rule, metric, subject, moments.times.tolist(), _Reading(*columns))
+        reading = _Reading(*(column[:, i].tolist() for column in table))
+        _follow(run, rule, metric, subject, moments.times.tolist(), reading)
 
 
 def _sums_over(
-    run: Evaluation, history: History, muted: MutedBuckets, by: str | None, starts: Ints, stops: Ints
-) -> tuple[list[str], Floats]:
-    """As `History.over`, without the muted buckets."""
-    if not muted:
-        return history.over(by, starts, stops)
-    gaps = muted.gaps(int(starts.min()), int(stops.max())) or [(0, 0)]
-    values, sums = history.over(by, *(np.concatenate([edge.clip(*gap) for gap in gaps]) for edge in (starts, stops)))
-    return values, reduce(run.settings.catalog.layout.merge, np.split(sums, len(gaps)))
+    run: Evaluation, history: History, rule: Rule, muted: MutedBuckets, ranges: dict[str, tuple[Ints, Ints]]
+) -> tuple[list[str], dict[str, Sums]]:
+    """As `History.over` for each kind of range, without the muted buckets, and with every value that has an alert."""
+    starts, stops = (np.concatenate(edges) for edges in zip(*ranges.values(), strict=True))
+    if muted:
+        gaps = muted.gaps(int(starts.min()), int(stops.max())) or [(0, 0)]
+        values, sums = history.over(rule.by, *(np.concatenate([e.clip(*gap) for gap in gaps]) for e in (starts, stops)))
+        sums = reduce(run.settings.catalog.layout.merge, np.split(sums, len(gaps)))
+    else:
+        values, sums = history.over(rule.by, starts, stops)
+    if gone := [a.value for a in run.open.values() if a.name == rule.name and a.value not in values]:
+        values, sums = values + gone, np.pad(sums, ((0, 0), (0, len(gone)), (0, 0)))
+    by_kind = {}
+    for kind, (own, _) in ranges.items():
+        by_kind[kind], sums = run.settings.catalog.sums(sums[: len(own)]), sums[len(own) :]
+    return values, by_kind
+
+
+def _tail_ends(end: int, tail: Tail, most: int) -> Ints:
+    """On a fixed grid, so that the same windows are judged from one bucket to the next."""
+    step = 2 ** math.ceil(math.log2(max((tail.stop - end) / most, 1)))
+    return np.append(np.arange((end // step + 1) * step, tail.stop, step), tail.stop)
+
+
+def _certain(metric: Metric, sums: Sums, tail: Tail, min_pairs: int) -> Floats:
+    """The worst of these windows, if every pair that is still to come had no error at all."""
+    known = sums["n"] / np.fmax(tail.expected(sums), 1)
+    least = np.where(sums["n"] >= min_pairs, metric(sums) * known ** _DILUTION[metric.key], np.nan)
+    worst: Floats = np.fmax.reduce(least, keepdims=True)
+    return worst
 
 
 def _noise(metric: Metric, sums: Sums) -> tuple[Floats, Floats]:
     """One pair's relative variance, and the number of pairs that it is divided by."""
-    assert metric.noise
+    pairs = sums["predictions"] if metric.key == "matched" else sums.effective_pairs
     with np.errstate(all="ignore"):
-        return np.nan_to_num(metric.noise(sums), nan=0, posinf=0), np.fmax(sums.effective_pairs, 1)
+        noise = 1 / metric(sums) - 1 if metric.key in SHARES else metric.noise(sums) if metric.noise else pairs * 0
+    return np.nan_to_num(noise, nan=0, posinf=0), np.fmax(pairs, 1)
 
 
 def _baselines(metric: Metric, sums: Sums, to_window: Floats, min_pairs: int) -> Floats:
@@ -113,39 +140,48 @@ def _baselines(metric: Metric, sums: Sums, to_window: Floats, min_pairs: int) ->
 
 
 def _follow(run: Evaluation, rule: Rule, metric: Metric, subject: Subject, times: list[float], at: _Reading) -> None:
-    alert, threshold = run.open.get(subject.key), math.nan
-    limit = rule.above or rule.below
+    alert, value = run.open.get(subject.key), math.nan
+    low, high = rule.below.value if rule.below else -math.inf, rule.above.value if rule.above else math.inf
     for i, now in enumerate(times):
         if alert and not at.is_present[i]:
             alert = run.record(clear(alert, now, f"Closed: this {rule.by} is retired."))
+        value, baseline = at.value[i], alert.frozen if alert and alert.frozen else at.baselines[i]
+        if rule.is_relative:
+            variance = baseline[1]
+            if not alert or alert.state == "pending":  # once it fires, the window's own noise must not make it flap
+                variance += max(baseline[2], 0 if rule.falls else at.noise[i]) / at.effective[i]
+            low, high = _band(rule, baseline[0], variance)
         if at.is_muted[i]:
             alert = alert and run.record(clear(alert, now, MUTED))
             continue
-        value, baseline = at.value[i], alert.frozen if alert and alert.frozen else at.baselines[i]
-        if limit:
-            threshold = limit.value
-        elif rule.rises:
-            threshold = baseline[0] * (1 + rule.rises.value)
-            variance = baseline[1]
-            if not alert or alert.state == "pending":  # once it fires, the window's own noise must not make it flap
-                variance += max(baseline[2], at.noise[i]) / at.effective[i]
-            threshold *= math.exp(NOISE_MARGIN * math.sqrt(min(variance, 100)))
-        if value != value or threshold != threshold:
+        if is_early := at.at_least[i] > high and not value > high:
+            value = at.at_least[i]
+        if value != value or baseline[0] != baseline[0]:
             continue  # too little data says nothing, either way
-        if value < threshold if rule.below else value > threshold:
+        if not low <= value <= high:
             if not alert or alert.state == "pending" or alert.clear_at is not None:
-                summary = _summary(rule, metric, subject, value, baseline[0], at.pairs[i])
-                frozen = baseline if rule.rises else None
-                alert = run.record(
-                    breach(alert, subject, now, summary, pending_for=rule.pending_for.seconds, frozen=frozen)
-                )
+                basis = "if the pairs still to come had no error" if is_early else pairs_text(at.pairs[i])
+                against = _against(rule, metric, value, value > high, baseline[0])
+                where = f" for {subject.segment} = {subject.value}" if subject.segment else ""
+                shown = ("at least " if is_early else "") + figure(value, is_ratio=metric.is_ratio)
+                summary = f"{metric.name} over {subject.window}{where} is {shown}, {against} ({basis})."
+                frozen, pending_for = baseline if rule.is_relative else None, rule.pending_for.seconds
+                alert = run.record(breach(alert, subject, now, summary, pending_for=pending_for, frozen=frozen))
         elif alert:
             how = f"Resolved at {figure(value, is_ratio=metric.is_ratio)}."
             alert = run.record(clear(alert, now, how, keep_firing_for=rule.keep_firing_for.seconds))
-    if at.is_present[-1]:
-        run.watched[subject] = threshold
+    if at.is_present[-1]:  # of two limits, the nearer one
+        run.watched[subject] = low if high == math.inf or value - low < high - value else high
+        run.values[subject.key] = value
     if alert:
         run.due = min(run.due, _deadline(rule, alert))
+
+
+def _band(rule: Rule, baseline: float, variance: float) -> tuple[float, float]:
+    margin = math.exp(NOISE_MARGIN * math.sqrt(min(variance, 100)))
+    low = baseline - abs(baseline) * (1 - (1 - rule.falls.value) / margin) if rule.falls else -math.inf
+    high = baseline + abs(baseline) * ((1 + rule.rises.value) * margin - 1) if rule.rises else math.inf
+    return low, high
 
 
 def _deadline(rule: Rule, alert: Alert) -> float:
@@ -154,13 +190,9 @@ def _deadline(rule: Rule, alert: Alert) -> float:
     return math.inf if alert.clear_at is None else alert.clear_at + rule.keep_firing_for.seconds
 
 
-def _summary(rule: Rule, metric: Metric, subject: Subject, value: float, baseline: float, pairs: float) -> str:
-    def show(number: float) -> str:
-        return figure(number, is_ratio=metric.is_ratio)
-
-    if limit := rule.above or rule.below:
-        against = f"{'above' if rule.above else 'below'} the threshold of {show(limit.value)}"
-    else:
-        against = (f"{value / baseline - 1:.0%} " if baseline else "") + f"above its baseline of {show(baseline)}"
-    where = f" for {subject.segment} = {subject.value}" if subject.segment else ""
-    return f"{metric.name} over {subject.window}{where} is {show(value)}, {against} ({pairs_text(pairs)})."
+def _against(rule: Rule, metric: Metric, value: float, is_high: bool, baseline: float) -> str:
+    side, limit = ("above", rule.above) if is_high else ("below", rule.below)
+    if limit:
+        return f"{side} the threshold of {figure(limit.value, is_ratio=metric.is_ratio)}"
+    change = f"{abs(value / baseline - 1):.0%} " if baseline else ""
+    return f"{change}{side} its baseline of {figure(baseline, is_ratio=metric.is_ratio)}"

@@ -2,11 +2,14 @@
 
 import math
 
+import numpy as np
+
 from monitor.alerts.alert import breach, clear
 from monitor.alerts.evaluation import Evaluation, StaleClocks
+from monitor.alerts.mute import MutedBuckets
 from monitor.base.times import DAY, iso, roughly
-from monitor.metrics.sums import Series
-from monitor.windows import Windows
+from monitor.metrics.sums import Floats, Ints, Series
+from monitor.windows import Windows, actuals_in
 
 
 def check_stale(run: Evaluation, series: Series, windows: Windows, now: float) -> None:
@@ -24,45 +27,60 @@ def check_stale(run: Evaluation, series: Series, windows: Windows, now: float) -
     if clocks and not alert and 0 <= now - clocks.get("checked_at", -math.inf) < pause:
         run.due = min(run.due, clocks["checked_at"] + pause)
         return
-    newest_end = min(now, settings.grid.start(windows.predictions_end) + settings.settle.seconds)
+    newest_end = min(
+        now, settings.grid.start(windows.predictions_end) + (settings.settle.seconds if settings.settle else 0)
+    )
     unmuted_at = max([newest_end, *(stop for _, stop in settings.muted("stale", run.model) if stop <= now)])
     clocks = {"predicted_at": unmuted_at, "moved_at": now} | (clocks or {})
-    clocks = _advance_clocks(clocks, series, windows, settings.shortest, now)
+    begun = series.between(settings.grid.first, windows.predictions_end)
+    answered = begun.buckets[actuals_in(begun) > 0]
+    clocks = _advance_clocks(clocks, series, windows.end - settings.shortest, answered, now)
     run.detectors["stale"] = clocks
 
     predicted_at, bucket = clocks["predicted_at"], settings.bucket.seconds
     if settings.stale_after:
         quiet_limit = settings.stale_after.seconds
-        still_limit = max(quiet_limit, 2 * bucket)  # the end moves once a bucket at best
+        still_limit = max(quiet_limit, 2 * bucket)  # a new bucket gets actuals once a bucket at best
     else:
-        buckets = series.between(settings.grid.first, windows.predictions_end)
-        muted, with_pairs = run.muted_buckets("stale"), buckets.buckets[buckets["n"] > 0]
-        gaps = (muted.count(held[:-1], held[1:]).max(initial=1) * bucket for held in (buckets.buckets, with_pairs))
+        muted = run.muted_buckets("stale")
+        gaps = (
+            _longest_pause(begun.buckets, rows, muted) * bucket for rows in (begun["predictions"], actuals_in(begun))
+        )
         waits = clocks.get("predictions_wait", 0), clocks.get("end_wait", 0)
         quiet_limit, still_limit = (max(2 * DAY, 3 * gap, 3 * wait) for gap, wait in zip(gaps, waits, strict=True))
         if "predictions_wait" not in clocks:  # until a second batch shows its pace, forecasts count while they last
             predicted_at = max(predicted_at, newest_end)
-    deadlines = predicted_at + quiet_limit, clocks["moved_at"] + still_limit if windows.is_scored else math.inf
+    expects_actuals = len(answered) and not run.is_firing("overdue")  # else that alert has told already
+    deadlines = predicted_at + quiet_limit, clocks["moved_at"] + still_limit if expects_actuals else math.inf
     if now > deadlines[0]:
         run.record(breach(alert, subject, now, f"No new prediction has come since {iso(predicted_at)}."))
     elif now > deadlines[1]:
-        end, waited = iso(settings.grid.start(windows.end)), roughly(now - clocks["moved_at"])
-        run.record(
-            breach(alert, subject, now, f"The window end has not moved from {end} for {waited}: no new actuals.")
-        )
+        end, waited = iso(settings.grid.start(clocks["end"])), roughly(now - clocks["moved_at"])
+        run.record(breach(alert, subject, now, f"No new actuals for {waited}: those that have come end at {end}."))
     else:
         run.due = min(run.due, *deadlines)
         if alert:
             run.record(clear(alert, now, "Resolved: data is arriving again."))
 
 
-def _advance_clocks(clocks: StaleClocks, series: Series, windows: Windows, shortest: int, now: float) -> StaleClocks:
-    """Note when predictions last came and the window end last moved, and the longest wait for either."""
+def _longest_pause(buckets: Ints, rows: Floats, muted: MutedBuckets) -> int:
+    """In buckets. The gap after a few stray rows, as from 1970, is no pause."""
+    if len(held := buckets[rows > 0]) < 2:
+        return 1
+    gaps, before = muted.count(held[:-1], held[1:]), rows[rows > 0].cumsum()
+    strays = np.flatnonzero((gaps > held[-1] - held[1:]) & (before[:-1] < before[-1] / 10))
+    return int(gaps[strays.max(initial=-1) + 1 :].max(initial=1))
+
+
+def _advance_clocks(clocks: StaleClocks, series: Series, start: int, answered: Ints, now: float) -> StaleClocks:
+    """Note when predictions last came (from the bucket `start` on), when a newer bucket last got an actual, and the
+    longest wait for either.
+    """
 
     def predictions_from(bucket: int) -> float:
         return float(series["predictions"][series.buckets.searchsorted(bucket) :].sum())
 
-    advanced = {**clocks, "checked_at": now, "end": windows.end, "from": windows.end - shortest}
+    advanced = {**clocks, "checked_at": now, "end": int(answered[-1]) + 1 if len(answered) else None, "from": start}
     advanced |= {"count": predictions_from(advanced["from"]), "newest": int(series.buckets[-1])}
     if "checked_at" not in clocks:
         return advanced
@@ -70,7 +88,7 @@ def _advance_clocks(clocks: StaleClocks, series: Series, windows: Windows, short
     if predictions_from(clocks["from"]) > clocks["count"] or advanced["newest"] > clocks["newest"]:
         wait = max(clocks.get("predictions_wait", 0), clocks["checked_at"] - clocks["predicted_at"])
         advanced |= {"predicted_at": now, "predictions_wait": wait}
-    if windows.end != clocks["end"] or not windows.is_scored:
+    if advanced["end"] != clocks["end"] or not len(answered):
         advanced |= {
             "moved_at": now,
             "end_wait": max(clocks.get("end_wait", 0), clocks["checked_at"] - clocks["moved_at"]),

@@ -11,6 +11,7 @@ from monitor.config.values import Misplaced, Number, OneOrMore, Span
 from monitor.metrics import KEYS, Catalog
 from monitor.metrics.definition import Metric
 
+SHARES = ("matched", "interval_coverage")
 _NEEDS = {
     "mase": "forecast.season",
     "owa": "forecast.season and forecast.benchmark",
@@ -36,6 +37,7 @@ class Rule(AlertOptions):
     above: Number | None = None
     below: Number | None = None
     rises: Number | None = None
+    falls: Number | None = None
     baseline: Baseline | None = None
     models: OneOrMore[str] = ("*",)
     by: str | None = None
@@ -45,17 +47,24 @@ class Rule(AlertOptions):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        conditions = [key for key in ("above", "below", "rises") if getattr(self, key) is not None]
-        if len(conditions) != 1:
-            found = " and ".join(conditions) or "none"
-            raise ValueError(f"needs exactly one of above, below and rises, but has {found}")
+        if bool(self.above or self.below) == self.is_relative:
+            found = " and ".join(key for key in ("above", "below", "rises", "falls") if getattr(self, key)) or "none"
+            raise ValueError(f"needs either limits (above, below) or changes (rises, falls), but has {found}")
+        if self.above and self.below and self.below.value > self.above.value:
+            raise Misplaced("below", "must not exceed `above`: the rule fires outside the band between them")
         if self.name in BUILT_IN:
             raise Misplaced("name", f'"{self.name}" is a built-in alert. Choose another name')
-        if self.baseline and not self.rises:
-            raise Misplaced("baseline", "only a rule with `rises` has a baseline")
+        if self.baseline and not self.is_relative:
+            raise Misplaced("baseline", "only a rule with `rises` or `falls` has a baseline")
         if self.rises and (self.rises.value < 0 or (self.rises.value > 1 and not self.rises.in_percent)):
             raise Misplaced("rises", "must be a share above the baseline, as in 25% or 0.25")
+        if self.falls and not 0 <= self.falls.value < 1:
+            raise Misplaced("falls", "must be a share below the baseline, under 100%, as in 25% or 0.25")
         return self
+
+    @property
+    def is_relative(self) -> bool:
+        return bool(self.rises or self.falls)
 
     def covers(self, model: str) -> bool:
         return matches(model, self.models)
@@ -73,9 +82,11 @@ class Rule(AlertOptions):
         metric = chosen[0]
         if self.rises and metric.noise is None:
             raise Misplaced("rises", f"a relative rise of {metric.key} has no meaning. Use above or below")
-        limit = self.above or self.below
-        if limit and limit.in_percent and not (metric.is_ratio or metric.key == "r2"):
+        if self.falls and metric.key == "bias":
+            raise Misplaced("falls", "a relative fall of bias has no meaning. Use above and below")
+        limits = [limit for limit in (self.above, self.below) if limit]
+        if any(limit.in_percent for limit in limits) and not (metric.is_ratio or metric.key == "r2"):
             raise ValueError(f"{metric.key} is not a ratio, so its threshold cannot be a percentage")
-        if limit and limit.value > 1 and metric.key in ("matched", "interval_coverage"):
-            raise ValueError(f"{metric.key} lies between 0 and 1. Write {limit.value:g}% for a percentage")
+        if (highest := max((limit.value for limit in limits), default=0)) > 1 and metric.key in SHARES:
+            raise ValueError(f"{metric.key} lies between 0 and 1. Write {highest:g}% for a percentage")
         return metric

@@ -10,9 +10,16 @@ from monitor.metrics.sums import Floats, Ints, Series
 from monitor.store import bucket_sums
 from monitor.store.bucket_sums import Restatement
 from monitor.store.source_store import SourceStore
-from monitor.windows import Windows, habit_buckets, windows
+from monitor.windows import Timing, Windows, habit_buckets, windows, without_waiting
+from monitor.windows.arrivals import Counts
+from monitor.windows.watch import timing_in
 
 _MOST_EDITS = 64  # per model and cycle; reading its tail again is quicker than more
+
+
+def timing_of(stored: SourceStore, model: str) -> Timing | None:
+    """As of the last cycle; None until the model's usual delay is known."""
+    return timing_in(stored.detector_states(model)[model].get("arrivals", {}))
 
 
 class ModelSums:
@@ -37,19 +44,30 @@ class ModelSums:
         assert self._series is not None
         return self._series
 
-    def windows(self, stop: int) -> Windows | None:
-        found = windows(self._settings, self.series, stop, self._sums_to)
+    def windows(self, stop: int, timing: Timing | None) -> Windows | None:
+        found = windows(self._settings, self.series, stop, timing, self._sums_to)
         if found and found.end == self._end and found.is_scored:
             return found
         while not self._has_all and len(self._scored_before(found)) < self._needed:
             self._load(len(self.series.buckets) * 4 + self._needed)
-            found = windows(self._settings, self.series, stop, self._sums_to)
+            found = windows(self._settings, self.series, stop, timing, self._sums_to)
         if found:
             self._end = found.end
             self._earlier = {end: sums for end, sums in self._earlier.items() if end >= found.end}
             self._trim(self._scored_before(found))
             self.breakdowns.prune(found.end - self._reach)
         return found
+
+    def stored_windows(self, stop: int, *, waits: bool = True) -> Windows | None:
+        """As the daemon's last cycle had them or, without `waits`, with every pair that is known."""
+        timing = timing_of(self._stored, self.model)
+        if not waits:  # load enough for the newest pair to be among the buckets
+            self.windows(stop, None)
+        return self.windows(stop, timing if waits else without_waiting(self.series, stop, timing))
+
+    def counts(self) -> Counts | None:
+        """None if the sums are not in memory."""
+        return None if self._series is None else Counts.of(self._series)
 
     def over(self, breakdown: str | None, starts: Ints, stops: Ints) -> tuple[list[str], Floats]:
         """As `History.over`."""
@@ -131,6 +149,7 @@ class SumsCache:
         self._stored, self._reach = stored, buckets_needed(stored.settings)
         self._models: dict[str, ModelSums] = {}
         self._restated: dict[str, list[int] | None] = {}
+        self._before: dict[str, Counts] = {}
         self.forget(stored.model_ids)
 
     def __getitem__(self, model: str) -> ModelSums:
@@ -142,6 +161,11 @@ class SumsCache:
         """Per model, the buckets that changed since the last call; None if any may have."""
         restated, self._restated = self._restated, {}
         return restated
+
+    def take_counts_before(self) -> dict[str, Counts]:
+        """Of the models that `follow` has changed since the last call, the counts as they were then."""
+        before, self._before = self._before, {}
+        return before
 
     def forget(self, models: Iterable[str]) -> None:
         """Drop these models from memory, so that their sums are loaded from the store again."""
@@ -159,6 +183,8 @@ class SumsCache:
         for model, bucket in (*change.put, *change.drop):
             edits.setdefault(model, []).append(bucket)
         for model, buckets in edits.items():
+            if model not in self._before and model in self._models and (counts := self._models[model].counts()):
+                self._before[model] = counts
             known = self._restated.get(model, [])
             if known is None or len(known) + len(buckets) > _MOST_EDITS:
                 self.forget([model])

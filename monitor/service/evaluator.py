@@ -15,10 +15,13 @@ from monitor.alerts.source_down import SOURCE_DOWN
 from monitor.export.snapshot import ModelStatus
 from monitor.history.sums_cache import SumsCache
 from monitor.metrics.sums import Floats
+from monitor.service.watcher import Watcher
 from monitor.source.changes.tracker import BucketRange
+from monitor.source.reader import Source
 from monitor.store import alert_log
 from monitor.store.source_store import SourceStore
-from monitor.windows import Windows, eligible_before, is_retired
+from monitor.windows import Timing, Windows, eligible_before, is_retired, tail_of
+from monitor.windows.watch import Look, timing_in
 
 _TREND_POINTS = 30
 
@@ -43,17 +46,23 @@ class _Model:
     due: float = math.inf  # when it must be evaluated again, even without new sums
     trend: tuple[float, ...] | None = None  # not redrawn for each pair that the newest bucket gains
     reported_end: int | None = None
+    look: Look | None = None  # the last one at its actuals
+
+    @property
+    def timing(self) -> Timing | None:
+        return timing_in(self.look.memory if self.look else self.state.detectors.get("arrivals", {}))
 
 
 class Evaluator:
     """Holds each model's windows and alert state, and the status that pages show for it."""
 
-    def __init__(self, stored: SourceStore, sums: SumsCache) -> None:
+    def __init__(self, source: Source, stored: SourceStore, sums: SumsCache) -> None:
         self._stored, self._sums, self.settings = stored, sums, stored.settings
         self.statuses: dict[str, ModelStatus] = {}
         self._models: dict[str, _Model] = defaultdict(_Model)
         self._position: tuple[int, int] | None = None  # the first bucket that is not eligible, and the present one
         self._newest_end: int | None = None
+        self._watcher = Watcher(source, stored, sums)
         self.load_alerts()
 
     def load_alerts(self) -> None:
@@ -64,13 +73,19 @@ class Evaluator:
         for name, detectors in self._stored.detector_states().items():
             model, state = self._models[name], AlertState(by_model[name], detectors)
             if state != model.state:
-                model.state, model.due = state, -math.inf
+                model.state, model.due, model.look = state, -math.inf, None
                 forget_verdict(self.settings, model.drift_cache, None)
 
     def refresh(self, now: float, *, decide: bool) -> Outcome:
         """Bring up to date what new sums or the time have changed. Without `decide`, alerts stay as they are stored."""
         outcome, moved = Outcome(), self._move_windows(now)
-        due = moved | {name for name, model in self._models.items() if model.due <= now}
+        looked = self._look(moved, now) if decide else set()
+        due = moved | looked | {name for name, model in self._models.items() if model.due <= now}
+        for name in due:
+            model = self._models[name]
+            if model.windows and model.windows.timing != model.timing:
+                model.windows = self._sums[name].windows(eligible_before(self.settings, now), model.timing)
+                moved.add(name)
         if moved:
             ends = [m.windows.end for m in self._models.values() if m.windows and m.windows.is_scored]
             if (newest_end := max(ends, default=None)) != self._newest_end:
@@ -100,6 +115,12 @@ class Evaluator:
             return [BucketRange(newest, grid.last), BucketRange(min(starts), newest, lagging)]
         return [BucketRange(newest, grid.last)]
 
+    def oldest_end(self) -> int | None:
+        """The earliest window end of the models that are scored and not retired."""
+        return min(
+            (s.windows.end for s in self.statuses.values() if s.windows.is_scored and not s.is_retired), default=None
+        )
+
     def _move_windows(self, now: float) -> set[str]:
         """Returns the models whose windows were computed anew."""
         restated = self._sums.take_restated()
@@ -114,18 +135,38 @@ class Evaluator:
             self._position, names = position, list(self._stored.model_ids)
         with self._stored.store.connect():  # one connection for all that must be loaded
             for name in names:
-                self._models[name].windows = self._sums[name].windows(position[0])
+                self._models[name].windows = self._sums[name].windows(position[0], self._models[name].timing)
         return set(names)
+
+    def _look(self, moved: set[str], now: float) -> set[str]:
+        """Returns the models whose actuals were looked at."""
+        urgent = [name for name in moved if not (look := self._models[name].look) or look.is_overdue]
+        due = {
+            name: (model.state, model.windows)
+            for name in self._watcher.due(urgent, now)
+            if (model := self._models[name]).windows and not self._is_retired(model.windows)
+        }
+        for name, look in self._watcher.look(due, now).items():
+            self._models[name].look = look
+        return set(due)
 
     def _is_retired(self, windows: Windows) -> bool:
         return is_retired(self.settings, windows, self._newest_end)
 
     def _evaluate(self, name: str, model: _Model, now: float) -> Evaluation:
         if not (live := model.windows) or self._is_retired(live):
+            model.look = None
             return retire(self.settings, name, model.state, now)
-        moments = Moments(np.array([now]), np.array([live.end]))
+        moments = Moments(np.array([now]), np.array([live.end]), tail_of(live))
         return evaluate(
-            self.settings, name, self._sums[name], moments, model.state, live=live, drift_cache=model.drift_cache
+            self.settings,
+            name,
+            self._sums[name],
+            moments,
+            model.state,
+            live=live,
+            look=model.look,
+            drift_cache=model.drift_cache,
         )
 
     def _decide(self, name: str, model: _Model, run: Evaluation, outcome: Outcome) -> None:
@@ -133,6 +174,8 @@ class Evaluator:
         if run.detectors != model.state.detectors:
             outcome.detectors[name] = run.detectors
         model.state = run.state
+        if model.look and model.look.memory is not run.detectors.get("arrivals"):  # a change was accepted
+            model.look = None
         if (found := model.windows) and found.is_scored and model.reported_end != found.end:
             outcome.reports[name], model.reported_end = (found.end, found.sums), found.end
 
@@ -143,7 +186,9 @@ class Evaluator:
         if model.trend is None or not before or before.windows.end != found.end:
             model.trend = self._trend(name, found)
         alerts = tuple(model.state.open.values())
-        self.statuses[name] = ModelStatus(found, self._is_retired(found), alerts, run.watched, run.notes, model.trend)
+        self.statuses[name] = ModelStatus(
+            found, self._is_retired(found), alerts, run.watched, run.notes, model.trend, run.values
+        )
         return self.statuses[name]
 
     def _trend(self, name: str, found: Windows) -> tuple[float, ...]:

@@ -1,0 +1,77 @@
+"""The `overdue` alert: clearly fewer actuals have come than usually have by that age."""
+
+import math
+from typing import Literal
+
+from monitor.alerts.alert import figure
+from monitor.alerts.evaluation import AlertState, Evaluation
+from monitor.alerts.incident import Finding, Patience, advance, patience_of
+from monitor.base.times import iso, roughly
+from monitor.config import SourceSettings
+from monitor.metrics.sums import Series
+from monitor.windows import Windows, actuals_in, watch
+from monitor.windows.arrivals import Arrivals
+from monitor.windows.shortfall import LOW
+from monitor.windows.watch import Look
+
+_RECOVERED = 0.85  # of the expected actuals
+
+
+def look_at(
+    settings: SourceSettings,
+    model: str,
+    state: AlertState,
+    series: Series,
+    arrivals: Arrivals | None,
+    now: float,
+    before: Windows | None,
+) -> Look:
+    """`watch.look`, which learns nothing from a time that has an alert or is muted."""
+    return watch.look(
+        settings,
+        state.detectors.get("arrivals", {}),
+        series,
+        arrivals,
+        now,
+        end=before.end if before and before.is_scored else None,
+        is_firing=any(alert.name in ("overdue", "stale") for alert in state.open.values()),
+        is_muted=any(start <= now < stop for start, stop in settings.muted("overdue", model)),
+    )
+
+
+def check_overdue(run: Evaluation, series: Series, look: Look | None, now: float) -> None:
+    subject, grid, found = run.subject("overdue"), run.settings.grid, look.shortfall if look else None
+    alert, incident = run.open.get(subject.key), run.detectors.get("overdue", {})
+    run.watched[subject] = LOW if found else math.nan
+    if run.is_muted("overdue", now):
+        run.close("overdue", now)
+        return
+    if run.is_firing("stale"):  # one cause gives one alert
+        run.close("overdue", now, "Closed: the model is stale.")
+        return
+    if look and not found:
+        run.notes["overdue"] = "still learning"
+    if not look or not found or (math.isnan(found.ratio) and not look.is_overdue):
+        return
+    patience, at = Patience(0, patience_of(grid.size.seconds).accept), grid.bucket(now)
+    if look.is_overdue and (lacking := found.run):
+        ratio, since = lacking.come / lacking.expected, iso(grid.start(grid.bucket(now - found.age - 1)))
+        text = (
+            f"Of the {lacking.expected:,.0f} actuals that would usually have come for the predictions since {since}, "
+            f"{lacking.come:,.0f} have. They usually take {roughly(look.memory['delay']['seconds'])}"
+        )
+        state: Literal["bad", "unclear", "good"] = "bad"
+    else:
+        ratio, state = found.ratio, "good" if found.ratio >= _RECOVERED else "unclear"
+        text = f"{figure(round(ratio, 2), is_ratio=True)} of the expected actuals have come"
+    run.values[subject.key] = ratio
+    if not alert and state != "bad":
+        return
+    later = series.between(incident.get("fired", at) + patience.accept // 3, at)
+    is_acceptable = actuals_in(later).sum() > 0.01 * look.memory["share"] * later["predictions"].sum()
+    alert, incident = advance(alert, incident, Finding(state, text, None, is_acceptable), subject, now, at, patience)
+    run.detectors["overdue"] = incident
+    if alert:
+        run.record(alert)
+        if alert.is_accepted:
+            run.detectors["arrivals"] = watch.accept(run.settings, look.memory, incident["normal_from"])

@@ -1,0 +1,96 @@
+"""A model's usual delay, from the ages at which its actuals came on the last days."""
+
+from collections.abc import Sequence
+from typing import TypedDict
+
+import numpy as np
+
+from monitor.config import SourceSettings
+from monitor.metrics.sums import Floats, Series
+from monitor.windows import NEARLY_ALL, actuals_in
+from monitor.windows.arrivals import AGE, BIAS, COUNT, DELAY, GROWTH, SIZE, by_age
+
+_GROWN = 0.01  # a bucket's actuals are final once they usually grow by less than this share
+_TOLERANCE = 0.15  # of the MAE: by how much late pairs may differ from early ones, beyond noise
+_FEWEST_TO_COMPARE = 100
+
+
+class Delay(TypedDict):
+    """As JSON. Ages are seconds since a bucket's end."""
+
+    ages: list[float]
+    shares: list[float]  # of the actuals that usually have come by each age
+    seconds: float  # the typical time from a prediction to its actual
+    wait: float  # the age from which a bucket can end a window that is nearly complete
+    growing: float | None  # until what age actuals that have come usually still grow
+    is_alike: bool  # whether late pairs err like early ones
+
+
+def age_at(delay: Delay, share: float) -> float:
+    """By which this share of the actuals has usually come."""
+    return next(age for age, come in zip(delay["ages"], delay["shares"], strict=True) if come >= share)
+
+
+def usual_delay(settings: SourceSettings, days: Sequence[Floats]) -> Delay | None:
+    """`days` are histograms. One alone may be a bulk load, so it takes two."""
+    bucket = settings.bucket.seconds
+    growing = sorted(_growing_until(settings, day) for day in days)
+    if len(days := [day for day in days if day[:, COUNT].any()]) < 2:
+        return None
+    # An outage or a bulk load is a day far slower than most. A handful of actuals can be that by chance.
+    ages = np.array([max(np.average(day[:, AGE], weights=day[:, COUNT]), 0) for day in days])
+    limit = 2 * np.sort(ages)[(len(days) - 1) // 2] + bucket
+    is_odd = (ages > limit) & ((np.array([day[:, COUNT].sum() for day in days]) >= 20) | (ages == ages.max()))
+    rows = by_age(settings.grid, np.concatenate([day for day, odd in zip(days, is_odd, strict=True) if not odd]))
+    rows = rows[rows[:, COUNT] > 0]
+    shares = rows[:, COUNT].cumsum() / rows[:, COUNT].sum()
+    delays = rows[:, DELAY] / rows[:, COUNT]
+    # Around the median, a mean: it is finer than a bucket.
+    middle = np.abs(rows[:, AGE] - rows[shares.searchsorted(0.5), AGE]) <= bucket
+    until = growing[(len(growing) - 1) // 2]
+    return Delay(
+        ages=rows[:, AGE].tolist(),
+        shares=shares.round(5).tolist(),
+        seconds=max(round(float(np.average(delays[middle], weights=rows[middle, COUNT])), 1), 0),
+        wait=_wait(settings, rows[:, AGE], shares),
+        growing=until if until > 0 else None,
+        is_alike=_is_alike(rows, shares),
+    )
+
+
+def usual_share(series: Series) -> tuple[float, float]:
+    """Actuals per prediction in buckets that have all theirs, and the number of actuals behind that figure.
+
+    It is the upper quartile over stretches of time, so that weeks with a broken join do not lower it.
+    """
+    come = actuals_in(series)
+    if not len(held := np.flatnonzero(come)):
+        return 0, 0
+    come, predictions = come[held[0] : held[-1] + 1], series["predictions"][held[0] : held[-1] + 1]
+    stretches = int(np.clip(min(come.sum() // 200, len(come) // 24), 1, 60))
+    starts = np.arange(stretches) * len(come) // stretches
+    shares = np.sort(np.add.reduceat(come, starts) / np.add.reduceat(predictions, starts))
+    return float(shares[(3 * stretches - 1) // 4]), float(come.sum())
+
+
+def _wait(settings: SourceSettings, ages: Floats, shares: Floats) -> float:
+    bucket, size = settings.bucket.seconds, settings.shortest
+    limit = ages[shares.searchsorted(0.95)] + size * bucket
+    if settings.actuals_grow:  # each row that is still to come makes a pair wrong, not just absent
+        return float(min(ages[-1], limit))
+    window = ages[:, None] + bucket * np.unique(np.linspace(0, size - 1, 24).round())
+    is_complete = shares[ages.searchsorted(window, side="right") - 1].mean(axis=1) >= NEARLY_ALL
+    return float(min(ages[is_complete.argmax()], limit))
+
+
+def _is_alike(rows: Floats, shares: Floats) -> bool:
+    if rows[:, COUNT].sum() < _FEWEST_TO_COMPARE:
+        return False
+    groups = np.add.reduceat(rows, np.unique(shares.searchsorted([0, 0.25, 0.75, 0.95], side="right")))
+    pairs = groups[:, [COUNT]]
+    return bool((np.abs(groups[:, [SIZE, BIAS]]) <= _TOLERANCE * pairs + 3 * np.sqrt(pairs)).all())
+
+
+def _growing_until(settings: SourceSettings, day: Floats) -> float:
+    later = day[::-1, GROWTH].cumsum()[::-1] / settings.grid.covering(86_400)
+    return float(day[later > _GROWN, AGE].max(initial=0)) if settings.time_in_key is not None else 0

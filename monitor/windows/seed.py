@@ -1,0 +1,93 @@
+"""A first memory of a model's actuals, from the `arrived` times that its source holds."""
+
+import numpy as np
+
+from monitor.config import SourceSettings
+from monitor.metrics.sums import Floats, Ints, Series
+from monitor.windows import actuals_in, habit_buckets
+from monitor.windows.arrivals import Arrivals, bucket_ends, histogram
+from monitor.windows.delay import usual_share
+from monitor.windows.shortfall import shortfall
+from monitor.windows.watch import Lapse, Memory, day_length, learn, note
+
+_WORST_DAYS = 8  # on which a lapse is looked for
+_NEWEST_DAYS, _ENOUGH_ACTUALS = 10, 1000
+
+
+def seed_buckets(settings: SourceSettings, memory: Memory, series: Series, now: float) -> Ints:
+    """The buckets whose `arrived` times are worth reading. None are, where watching has shown as much."""
+    if "delay" in memory or memory.get("is_seeded") or not len(series.buckets):
+        return series.buckets[:0]
+    held = series.buckets[(actuals_in(series) > 0) & (series.buckets <= settings.grid.bucket(now))]
+    if not len(held) or now - settings.grid.start(held[0]) < day_length(settings):
+        return held[:0]
+    return held[held > held[-1] - habit_buckets(settings)]
+
+
+def seeded(
+    settings: SourceSettings, memory: Memory, series: Series, arrivals: Arrivals | None, now: float, stride: int = 1
+) -> Memory:
+    """`arrivals` may be those of every `stride`-th bucket only."""
+    series, length = series.between(settings.grid.first, settings.grid.bucket(now) + 1), day_length(settings)
+    if arrivals:
+        arrivals = _without_touches(settings, arrivals.where(arrivals.at <= now), series, now)
+    if not arrivals or not len(arrivals.at):
+        return {**memory, "is_seeded": True}
+    first = float(arrivals.at.min())
+    memory = {"is_seeded": True, "since": first, "known_at": first}
+    rows, days = histogram(settings.grid, arrivals, series), (arrivals.at // length).astype(np.int64)
+    numbers, of_day = np.unique(days, return_inverse=True)
+    from_newest = np.bincount(of_day, arrivals.actuals)[::-1].cumsum()
+    for number in numbers[-max(_NEWEST_DAYS, int(from_newest.searchsorted(_ENOUGH_ACTUALS)) + 1) :].tolist():
+        note(settings, memory, number, rows[days == number], was_overdue=False)
+    learn(settings, memory, series, now)
+    if "delay" not in memory:
+        del memory["known_at"]
+    elif lapses := _lapses(settings, memory, arrivals, stride):
+        memory["lapses"] = [*memory.get("lapses", []), *map(list, lapses)]
+        learn(settings, memory, series, now)
+    return memory
+
+
+def _lapses(settings: SourceSettings, memory: Memory, arrivals: Arrivals, stride: int) -> list[Lapse]:
+    """As they would have been seen just before the largest loads of late actuals."""
+    delay, bucket = memory["delay"], settings.bucket.seconds
+    buckets, row = np.unique(arrivals.bucket, return_inverse=True)
+    ends, final = bucket_ends(settings.grid, buckets), np.bincount(row, arrivals.actuals)
+    slots, slot = np.unique(arrivals.at // bucket, return_inverse=True)
+    lateness = np.bincount(slot, arrivals.actuals * np.maximum(arrivals.at - ends[row] - bucket, 0))
+    order = np.argsort(-lateness)[: np.count_nonzero(lateness)]
+    _, firsts = np.unique(slots[order] * bucket // day_length(settings), return_index=True)
+    lapses: list[Lapse] = []
+    for load in order[np.sort(firsts)[:_WORST_DAYS]]:
+        own = np.flatnonzero(slot == load)
+        then = float(arrivals.at[own[arrivals.bucket[own].argmin()]])
+        come = np.bincount(row, arrivals.actuals * (arrivals.at < then))
+        found = shortfall(delay, then - ends[ends <= then], final[ends <= then], come[ends <= then], memory["basis"])
+        overlaps = (min(then, other.ended) - max(then - found.age, other.ended - other.age) for other in lapses)
+        if found.run and all(overlap < found.age / 2 for overlap in overlaps):
+            lapses.append(Lapse(then, found.age + (stride - 1) * bucket, False))
+    return lapses
+
+
+def _without_touches(settings: SourceSettings, arrivals: Arrivals, series: Series, now: float) -> Arrivals:
+    """If day after day rows seem to come long after their buckets were full, they were only touched again."""
+    length = day_length(settings)
+    ages = arrivals.at - bucket_ends(settings.grid, arrivals.bucket)
+    is_late = ages > 2 * _full_age(settings, series, now) + length + settings.bucket.seconds
+    days_ago = ((now - arrivals.at) // length).astype(np.int64)
+    if len(np.unique(days_ago[is_late & (days_ago < 14)])) < 7:
+        return arrivals
+    # A day with far more of them than the others is a real catching up, as after a weekend.
+    late, every = (np.bincount(days_ago, arrivals.actuals * chosen) for chosen in (is_late, 1))
+    shares = late / np.maximum(every, 1)
+    return arrivals.where(~is_late | (shares[days_ago] > 3 * np.median(shares[:14]) + 0.2))
+
+
+def _full_age(settings: SourceSettings, series: Series, now: float) -> float:
+    """The age from which buckets are as full as old ones. Fewer actuals than a few in a thousand do not show."""
+    share, _ = usual_share(series)
+    final, ages = share * series["predictions"], now - bucket_ends(settings.grid, series.buckets)
+    lacking: Floats = (0.997 * final - actuals_in(series))[::-1].cumsum()
+    noise = np.sqrt(final[::-1].cumsum() * abs(1 - share))
+    return max(float(ages[::-1][(lacking - 2 * noise).argmax()]), 0)
