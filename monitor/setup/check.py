@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from monitor.base.errors import MonitorError
@@ -12,6 +13,7 @@ from monitor.notify.delivery import Notifier
 from monitor.setup import evidence
 from monitor.setup.finding import Finding
 from monitor.setup.indexes import check_indexes
+from monitor.setup.learnt import learnt
 from monitor.setup.recent import Recent, look_at_recent
 from monitor.setup.repeated import repeated_keys
 from monitor.source.queries.crowding import refuse_crowded
@@ -20,15 +22,17 @@ from monitor.store.database import Store, versions
 from monitor.store.source_store import SourceStore
 
 _SECONDS = 3  # that the look at a source's rows may grow for
+Stored = tuple[list[str], list[Finding]]  # a source's models, and what else the store knows of it
 
 
 def check(settings: Settings, sources: Sequence[SourceSettings], now: float) -> Iterator[Finding]:
     """A fault in one part does not hide the others."""
-    stored_models: dict[str, list[str]] = {}
+    stored: dict[str, Stored] = {}
     yield from _guarded("configuration", _configuration(settings))
-    yield from _guarded("store", _store(settings, sources, stored_models))
+    yield from _guarded("store", _store(settings, sources, stored))
     for source in sources:
-        findings = _guarded("source", _source(source, stored_models.get(source.name, []), now))
+        models, known = stored.get(source.name, ([], []))
+        findings = chain(_guarded("source", _source(source, models, now)), known)
         yield from (replace(finding, source=source.name) for finding in findings)
 
 
@@ -44,7 +48,7 @@ def _configuration(settings: Settings) -> Iterator[Finding]:
     yield Finding("configuration", "ok", f"{len(settings.sources)} source(s), {len(destinations)} notify URL(s)")
 
 
-def _store(settings: Settings, sources: Sequence[SourceSettings], models: dict[str, list[str]]) -> Iterator[Finding]:
+def _store(settings: Settings, sources: Sequence[SourceSettings], stored: dict[str, Stored]) -> Iterator[Finding]:
     with Store(settings.store) as store:
         version = store.version()
         if version is None and store.is_sqlite and not os.access(Path(store.title).parent, os.W_OK):
@@ -56,7 +60,8 @@ def _store(settings: Settings, sources: Sequence[SourceSettings], models: dict[s
             yield Finding("store", "ok", f"{store.title} {todo}")
             return
         for source in sources:
-            models[source.name] = list(SourceStore(store, source).model_ids)
+            own = SourceStore(store, source)
+            stored[source.name] = list(own.model_ids), list(learnt(own))
         yield Finding("store", "ok", f"{store.title} fits this configuration")
 
 

@@ -93,6 +93,8 @@ def _line(text: str, comment: str) -> str:
 def _flow(value: Any) -> str:
     if isinstance(value, FromEnvironment):
         return f"${{{value.variable}}}"
+    if isinstance(value, int):
+        return str(value)
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key}: {_flow(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):

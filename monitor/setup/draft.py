@@ -54,7 +54,7 @@ def draft_source(chosen: Chosen, choices: Choices) -> Draft:
         if own_time in key and not issued:
             timing.refuse_origin_as_time(p, time, choices)
         if lines:
-            actuals |= {"aggregate": "sum", "missing": "0" if time in key else None}
+            actuals |= {"aggregate": "sum", "missing": 0 if time in key else None}
         else:
             _note_repeats(a, actual_key, actuals["arrived"], choices)
         rivals = [] if predicted.are_models else identity.rival_predictions(p, [*key, *known], {*taken, *key}, choices)

@@ -149,3 +149,13 @@ def test_rows_of_quantiles_are_no_repeats(project, sqlite):
     sqlite.create("p", "sku int, day date, q text, guess float, truth float", rows)
     found = findings(project.configure(sqlite, predictions=DAILY | {"quantile_level": "q"}, actuals={"value": "truth"}))
     assert (found["pairs"]["value"], found["repeated predictions"]["value"]) == (1, 0)
+
+
+def test_usual_delay_is_shown_once_it_is_learnt(project, sqlite):
+    times = [hour(i / 10) for i in range(2400)]
+    rows = [(f"k{i}", "eta", time, 2, time) for i, time in enumerate(times)]
+    sqlite.create("p", "id text, model text, at_time instant, guess float, written instant", rows)
+    rows = [(f"k{i}", 1, time + timedelta(hours=5)) for i, time in enumerate(times[:-50])]
+    sqlite.create("a", "ref text, truth float, written instant", rows)
+    assert "usual delay" not in findings(configure(project, sqlite))
+    assert findings(project.cycle(hour(240)))["usual delay"]["value"] == pytest.approx(5 * 3600, rel=0.2)
