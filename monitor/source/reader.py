@@ -1,14 +1,11 @@
 """One source, open for reading."""
 
-import logging
 import time
 from collections.abc import Callable
-from functools import lru_cache, partial
 from typing import Any
 
-from sqlalchemy import URL, Connection, Executable, Select, func
+from sqlalchemy import URL, Select, func
 
-from monitor.base.errors import ConfigError
 from monitor.base.sql import ONE, constant, only
 from monitor.base.times import DAY, EARLIEST, LATEST
 from monitor.config import SourceSettings
@@ -17,24 +14,18 @@ from monitor.source.changes.tracker import Changes, ChangeTracker
 from monitor.source.db.connection import Database, Rejected, Rows
 from monitor.source.db.relations import find_relation
 from monitor.source.files.file_sets import Files
-from monitor.source.pairing import totals
 from monitor.source.pairing.join import Scope
-from monitor.source.pairing.pairs import pairs, spans_for
+from monitor.source.pairing.pairs import spans_for
 from monitor.source.schema.fields import NUMBERS, Kind, Side
 from monitor.source.schema.mapping import Mapping
-from monitor.source.schema.names import OTHER, is_verbatim
+from monitor.source.schema.names import is_verbatim
 from monitor.source.schema.resolver import resolve
-from monitor.source.schema.time_column import Bounds, Spans
+from monitor.source.schema.time_column import Bounds
 from monitor.source.schema.zones import Years, years_of
+from monitor.source.sums_query import SumsQuery
 
-log = logging.getLogger(__name__)
 _REINSPECT_SECONDS = 600  # a dropped unique index must not go unnoticed for long
-_LONG_READ_ROWS = 200_000
 _MAX_NAMED_MODELS = 20  # past this, a filter on models costs more than it saves
-
-
-class TooManyRows(ConfigError):
-    """The sums of the buckets asked for are more than one answer may hold."""
 
 
 class Source:
@@ -51,9 +42,6 @@ class Source:
         self.database = Database(url, settings.timeout.seconds)
         self.files = Files(self.database, settings) if in_files else None
         self._inspected_at: float | None = None
-        self._statement = lru_cache(maxsize=32)(self._build_statement)
-        self._key_statement = lru_cache(maxsize=8)(self._build_key_statement)
-        self._has_serial_key = False
         self.may_merge_models = False  # into `(other)`, whose sums only a read of all models gives
 
     def open(self) -> Mapping:
@@ -88,19 +76,14 @@ class Source:
             has_own = settings.actuals.origins
             actuals = find_relation(database, settings.actuals, f"{settings.place}.actuals") if has_own else None
         mapping = resolve(database, settings, predictions, None if settings.in_one_table else actuals or predictions)
-        if mapping != getattr(self, "mapping", None):
-            self.mapping = mapping
-            self._statement.cache_clear()
-            self._key_statement.cache_clear()
-            self.tracker = ChangeTracker(database, self.scope(0, time.time() + 3650 * DAY))
         actuals = mapping.relation("a")
         is_indexed = any(part.joins_raw and actuals.leads_index(part.a.column) for part in mapping.key)
         lacks_index = mapping.actuals is not None and actuals.indexes is not None and not is_indexed
         database.hash_joins = lacks_index or settings.time_in_key is not None or settings.forecast is not None
-        first = mapping.key[0]
-        is_number = first.p.kind is first.a.kind is Kind.NUMBER and actuals.leads_index(first.a.column)
-        is_plain = mapping.actuals is not None and mapping.time.side == "p" and not database.hash_joins
-        self._has_serial_key = database.dialect.gains_from_key_range and is_number and is_plain
+        if mapping != getattr(self, "mapping", None):
+            self.mapping, self._sums = mapping, SumsQuery(settings, mapping, database)
+            self.tracker = ChangeTracker(database, self.scope(0, time.time() + 3650 * DAY))
+        self._sums.has_met_repeats = False  # they may have been in a few buckets only
         self._inspected_at = time.monotonic()
 
     def scope(self, start: float, stop: float, *, looks_back: bool = True) -> Scope:
@@ -122,27 +105,8 @@ class Source:
         self, start: int, stop: int, models: frozenset[str] | None = None, skipped: frozenset[str] = frozenset()
     ) -> Chunk:
         """The sums of the buckets [start, stop): of `models` at least. The `skipped` sums come out as 0."""
-        settings = self.settings
-        named = sorted(models) if models and self.can_select(models) else None
-        instants = settings.grid.start(start), settings.grid.start(stop)
-        years, spans = self._years(*instants), spans_for(settings, *instants)
-
-        def ask(connection: Connection, lumped: bool) -> tuple[totals.Aggregates, Rows]:
-            keys = self._dense_keys(connection, years, spans) if self._has_serial_key and not named else {}
-            statement, sums, bounds = self._statement(years, named is not None, bool(keys), skipped, lumped)
-            return sums, connection.execute(statement, bounds.values(spans) | keys | {"models": named}).all()
-
-        for lumped in (False, True) if stop - start == 1 and settings.breakdowns else (False,):
-            sums, rows = self.database.run(partial(ask, lumped=lumped))
-            if len(rows) <= totals.MAX_ROWS:
-                if lumped:
-                    log.warning(
-                        "source %s: a bucket has too many breakdown values. All become %s", settings.name, OTHER
-                    )
-                cells, labels = totals.decode(settings, sums, rows, lumped=lumped)
-                return Chunk(start, stop, None if named is None else models, cells, labels)
-        message = f"one bucket has more than {totals.MAX_ROWS:,} series (models times breakdowns)"
-        raise TooManyRows(f"{settings.place}.predictions.model: {message}. Is it the right column?")
+        years = self._years(self.settings.grid.start(start), self.settings.grid.start(stop))
+        return self._sums.read(start, stop, years, models if models and self.can_select(models) else None, skipped)
 
     def can_select(self, models: frozenset[str] | None) -> bool:
         """Whether a read can, and should, be limited to these models."""
@@ -152,32 +116,6 @@ class Source:
         if settings.forecast or settings.actuals.missing is not None:
             return False  # other models' rows bear on these models' sums
         return not self.may_merge_models and all(map(is_verbatim, models))
-
-    def _build_statement(
-        self, years: Years, some_models: bool, key_range: bool, skipped: frozenset[str], lumped: bool
-    ) -> tuple[Select[Any], totals.Aggregates, Bounds]:
-        scope = Scope(self.settings, self.mapping, self.database.dialect, years)
-        found = pairs(scope, some_models=some_models, key_range=key_range)
-        sums = totals.aggregates(self.settings.catalog, found, skipped)
-        return totals.by_bucket(scope, found, sums, lumped=lumped), sums, scope.bounds
-
-    def _dense_keys(self, connection: Connection, years: Years, spans: Spans) -> dict[str, Any]:
-        """Where keys rise with time, a span's actuals lie together in their index, and one pass over it finds them."""
-        statement, bounds = self._key_statement(years)
-        lowest, highest, count = connection.execute(statement, bounds.values(spans)).one()
-        # A single-precision key would come back rounded, and so bound too little.
-        if lowest is None or isinstance(lowest, float) or not highest - lowest < 3 * count:
-            return {}
-        dialect = self.database.dialect
-        (dialect.join_in_key_order if self.mapping.joins_in_key_order else dialect.join_in_bulk)(connection)
-        if count > _LONG_READ_ROWS:
-            dialect.read_at_length(connection)
-        return {"lowest_key": lowest, "highest_key": highest}
-
-    def _build_key_statement(self, years: Years) -> tuple[Executable, Bounds]:
-        scope, key = Scope(self.settings, self.mapping, self.database.dialect, years), self.mapping.key[0].p.sql
-        extent = self.mapping.predictions.select("p", func.min(key), func.max(key), func.count())
-        return extent.where(scope.within(self.mapping.time, "pairs")), scope.bounds
 
     def edge(self, start: int, stop: int, *, newest: bool) -> int | None:
         """The newest or the oldest bucket of [start, stop) that holds a row."""

@@ -13,7 +13,8 @@ from monitor.metrics.sums import Chunk
 from monitor.source.changes.tracker import BucketRange
 from monitor.source.db.connection import TimedOut
 from monitor.source.pairing.totals import MAX_ROWS
-from monitor.source.reader import Source, TooManyRows
+from monitor.source.reader import Source
+from monitor.source.sums_query import TooManyRows
 
 CONNECTIONS = 2
 _BUNDLE_ROWS = 2000
@@ -69,7 +70,10 @@ def sweep(
                 unread, span = high, max(1, (high - low) // 8)
                 reading.clear()
                 continue
-            target = min(cost.target(1, 8), source.database.timeout / 4)
+            # A read may scan all the actuals however few buckets it has, so there should be few reads, and a slow one
+            # is no reason for a shorter one.
+            left = (low - oldest) * seconds / (high - low)
+            target = min(cost.target(max(1, seconds, left / 8), 8), source.database.timeout / 4)
             span = cost.next_span(high - low, chunk, seconds, target)
             if not chunk.cells and unread > oldest:
                 before = source.edge(oldest, unread, newest=True)
@@ -83,11 +87,13 @@ def sweep(
         cost.seconds_per_bucket = busy / held
 
 
-def try_read(source: Source, start: int, stop: int, models: frozenset[str] | None) -> tuple[Chunk | None, float]:
+def try_read(
+    source: Source, start: int, stop: int, models: frozenset[str] | None, skipped: frozenset[str] = frozenset()
+) -> tuple[Chunk | None, float]:
     """The chunk and the seconds it took. None if these are too many buckets for one read."""
     began = time.perf_counter()
     try:
-        chunk = source.read(start, stop, models)
+        chunk = source.read(start, stop, models, skipped)
     except (TooManyRows, TimedOut):
         if stop - start == 1:
             raise

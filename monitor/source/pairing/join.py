@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from sqlalchemy import CTE, FromClause, Select, Subquery, and_, literal_column, select, true
+from sqlalchemy import CTE, FromClause, Select, Subquery, and_, bindparam, literal_column, select, true
+from sqlalchemy.types import NullType
 
 from monitor.base.sql import Sql
 from monitor.config import SourceSettings
@@ -27,12 +28,17 @@ class Scope:
     looks_back: bool = True  # else pairs lack what MASE and OWA need, and cost less
     lean: bool = False  # few sums are taken of the pairs, so computing a column at each use beats storing it
     bounds: Bounds = field(default_factory=Bounds)
+    only_actuals: Sql | None = None  # the pairs of the actuals that meet this, in place of those of a span of time
 
     def time_column(self, field: Field, sql: Sql | None = None) -> TimeColumn:
         return TimeColumn(self.dialect, field, field.sql if sql is None else sql, self.years)
 
     def within(self, field: Field, span: str) -> Sql:
         return self.time_column(field).within(self.bounds, span)
+
+    def of_models(self) -> Sql:
+        """The predictions of the models in the parameter `models`."""
+        return self.dialect.text(self.mapping.model[0].sql).in_(bindparam("models", expanding=True, type_=NullType()))
 
     def layer(self, rows: Select[Any]) -> CTE:
         """Computed columns. Under WITH, as nested in the layers above they would overflow SQLite's parser."""
@@ -78,6 +84,8 @@ class Scope:
     def join(self, p_where: Sequence[Sql], a_where: Sequence[Sql], *, outer: bool) -> "JoinedRows":
         if not self.mapping.actuals:
             return self.alone("p", [*p_where, *a_where])
+        if self.only_actuals is not None:
+            p_where, a_where, outer = [], [self.only_actuals], False
         p, a = self.table("p", p_where), self.table("a", a_where)
         return JoinedRows(self, p.join(a, self.same_key(p, a), isouter=outer), p, a)
 

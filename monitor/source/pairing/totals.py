@@ -96,27 +96,30 @@ def decode(
     raw_models, model_codes = _factorize(list(zip(*columns[:width], strict=True)) or [()] * len(rows))
     models = [names.model_name(raw, settings.name) for raw in raw_models]
     buckets = np.array(columns[width], dtype=np.float64).astype(np.int64)
-    if not settings.breakdowns:
-        keys = zip([models[code] for code in model_codes.tolist()], buckets.tolist(), strict=True)
+    breakdowns, labels, label_codes = list(settings.breakdowns), [], np.zeros(len(rows), dtype=np.int64)
+    if breakdowns:
+        raw_labels, label_codes = _factorize(list(zip(*columns[width + 1 : width + 3], strict=True)))
+        for i, raw in raw_labels:
+            value = names.OTHER if lumped else names.breakdown_value(settings, breakdowns[i], raw)
+            labels.append(Label(breakdowns[i], value))
+    numbers, layout = [names.label_number(label) for label in labels], settings.catalog.layout
+    places = np.column_stack((model_codes, buckets, np.array(numbers or [0])[label_codes]))
+    order = np.lexsort(places.T[::-1])
+    firsts = _run_starts(places[order])
+    places, values = places[order[firsts]], layout.merge_runs(values[order], firsts)
+    starts = _run_starts(places[:, :2])
+    keys = [(models[code], bucket) for code, bucket in places[starts, :2].tolist()]
+    if not breakdowns:
         return dict(zip(keys, map(Cell, values), strict=True)), {}
-
-    breakdowns = list(settings.breakdowns)
-    raw_labels, label_codes = _factorize(list(zip(*columns[width + 1 : width + 3], strict=True)))
-    labels = [
-        Label(breakdowns[i], names.OTHER if lumped else names.breakdown_value(settings, breakdowns[i], raw))
-        for i, raw in raw_labels
-    ]
-    numbers = [names.label_number(label) for label in labels]
-    order = np.lexsort((np.array(numbers)[label_codes], buckets, model_codes))
-    model_codes, buckets, label_codes = model_codes[order], buckets[order], label_codes[order]
-    parts = np.column_stack((np.array(numbers, dtype=np.float64)[label_codes], values[order]))
-    starts = np.flatnonzero(np.r_[True, (np.diff(model_codes) != 0) | (np.diff(buckets) != 0)])
-    which = np.array([i for i, _ in raw_labels])[label_codes]
     # The values of any one breakdown add up to the whole.
-    totals = settings.catalog.layout.merge_runs(parts[:, 1:] * (which == 0)[:, None], starts)
-    keys = zip([models[code] for code in model_codes[starts].tolist()], buckets[starts].tolist(), strict=True)
+    of_first = np.array([label.breakdown == breakdowns[0] for label in labels])[label_codes[order[firsts]]]
+    totals, parts = layout.merge_runs(values * of_first[:, None], starts), np.column_stack((places[:, 2], values))
     cells = map(Cell, totals, np.split(parts, starts[1:]))
     return dict(zip(keys, cells, strict=True)), dict(zip(numbers, labels, strict=True))
+
+
+def _run_starts(rows: Ints) -> Ints:
+    return np.flatnonzero(np.r_[True, np.diff(rows, axis=0).any(axis=1)])
 
 
 def _factorize(values: Sequence[Any]) -> tuple[list[Any], Ints]:
