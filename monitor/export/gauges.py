@@ -3,11 +3,12 @@
 prometheus-client takes about 8 µs a sample, more than a whole cycle may cost, so these lines are written here.
 """
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from monitor.alerts.alert import Alert, Subject
+from monitor.alerts.alert import Subject
 from monitor.alerts.source_down import subject_of
 from monitor.config import SourceSettings
 from monitor.export.snapshot import ModelStatus, Snapshot
@@ -22,6 +23,7 @@ PREFIX = "model_monitor_"
 EXCLUDED, WINDOW_END = f"{PREFIX}excluded_pairs", f"{PREFIX}window_end_timestamp_seconds"
 DELAY = f"{PREFIX}actuals_delay_seconds"
 FIRING, THRESHOLD = f"{PREFIX}alert_firing", f"{PREFIX}alert_threshold"
+VALUE = f"{PREFIX}alert_value"
 Lines = dict[str, str]  # by family
 
 
@@ -38,6 +40,7 @@ HELP = {
     WINDOW_END: "Where the model's windows end.",
     DELAY: "How long the model's actuals usually take.",
     FIRING: "Whether the alert fires.",
+    VALUE: "The present value of what an open alert watches.",
     THRESHOLD: "The level at which the alert fires.",
 }
 
@@ -77,7 +80,7 @@ class SourceGauges:
             self._put(model, {EXCLUDED: "", WINDOW_END: ""} | lines)
         self._drawn |= moved
         for model, status in shown.items():
-            self._put(model, self._alerts(model, status.thresholds, status.alerts))
+            self._put(model, self._alerts(model, status))
 
     def text(self) -> dict[str, bytes]:
         """By family."""
@@ -133,13 +136,15 @@ class SourceGauges:
         metrics = {family(metric, segment=True): metric for metric in self.catalog.metrics if metric.has_segment_gauge}
         return {name: _samples(name, heads, metric(everything).tolist()) for name, metric in metrics.items()}
 
-    def _alerts(self, model: str, watched: Mapping[Subject, float], open_alerts: Iterable[Alert]) -> Lines:
-        known = self._alert_heads.get(model, {})
+    def _alerts(self, model: str, status: ModelStatus) -> Lines:
+        known, watched = self._alert_heads.get(model, {}), status.thresholds
         self._alert_heads[model] = heads = {s: known.get(s) or _alert_head(self.settings, s) for s in watched}
-        keys = {alert.key for alert in open_alerts if alert.state == "firing"}
-        firing = [int(subject.key in keys) for subject in watched]
+        states = {alert.key: alert.state for alert in status.alerts}
+        firing = [int(states.get(subject.key) == "firing") for subject in watched]
+        values = [status.values.get(s.key, math.nan) if s.key in states else math.nan for s in watched]
         return {
             FIRING: _samples(FIRING, heads.values(), firing),
+            VALUE: _samples(VALUE, heads.values(), values),
             THRESHOLD: _samples(THRESHOLD, heads.values(), watched.values()),
         }
 
