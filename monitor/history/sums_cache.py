@@ -8,7 +8,7 @@ from monitor.alerts.evaluate import buckets_needed
 from monitor.history.breakdowns import BreakdownCache, merge_parts, values_of
 from monitor.metrics.sums import Floats, Ints, Series
 from monitor.store import bucket_sums
-from monitor.store.bucket_sums import Restatement
+from monitor.store.cells import Restatement
 from monitor.store.source_store import SourceStore
 from monitor.windows import Timing, Windows, habit_buckets, windows, without_waiting
 from monitor.windows.arrivals import Counts
