@@ -1,5 +1,7 @@
 """Scale-free forecast metrics: MASE, and rmae and OWA against a benchmark model."""
 
+from dataclasses import replace
+
 import numpy as np
 from sqlalchemy import and_, func
 
@@ -29,6 +31,11 @@ def _shared(pair: Pair) -> Sql:
     return pair.has(pair.benchmark)
 
 
+def _borrowed(*terms: Term) -> tuple[Term, ...]:
+    """They rest on the benchmark model's rows, and keep their stored values when those are purged."""
+    return tuple(replace(term, looks_back=True) for term in terms)
+
+
 def rmae(*, has_owa: bool, per_series: bool) -> Metric:
     # The pooled OWA keeps the same two sums, and with their names a history stored for it has this metric too.
     own, theirs = ("own_error", "benchmark_error") if per_series else ("own_size", "benchmark_size")
@@ -36,7 +43,9 @@ def rmae(*, has_owa: bool, per_series: bool) -> Metric:
         Term(own, lambda pair: func.abs(pair.e), _shared, None if has_owa else "no_benchmark", tally=not has_owa),
         Term(theirs, lambda pair: func.abs(pair.benchmark - pair.y), _shared, tally=False),
     )
-    return Metric("rmae", "Mean absolute error relative to the benchmark model's", lambda s: s[own] / s[theirs], terms)
+    return Metric(
+        "rmae", "Mean absolute error relative to the benchmark model's", lambda s: s[own] / s[theirs], _borrowed(*terms)
+    )
 
 
 def owa(mase: Metric) -> Metric:
@@ -57,7 +66,7 @@ def owa(mase: Metric) -> Metric:
     terms = (
         Term("own_symmetric", lambda pair: symmetric_error(pair.y, pair.p), _shared, reason="no_benchmark"),
         Term("benchmark_symmetric", lambda pair: symmetric_error(pair.y, pair.benchmark), _shared, tally=False),
-        Term("own_size", lambda pair: size(pair, pair.p), scalable, tally=False, looks_back=per_series),
-        Term("benchmark_size", lambda pair: size(pair, pair.benchmark), scalable, tally=False, looks_back=per_series),
+        Term("own_size", lambda pair: size(pair, pair.p), scalable, tally=False),
+        Term("benchmark_size", lambda pair: size(pair, pair.benchmark), scalable, tally=False),
     )
-    return Metric("owa", "Mean of sMAPE and MASE, each relative to the benchmark model's", formula, terms)
+    return Metric("owa", "Mean of sMAPE and MASE, each relative to the benchmark model's", formula, _borrowed(*terms))
