@@ -42,6 +42,7 @@ class Pipeline:
         if failure := self._sync(now, once):
             return failure
         outcome = self.evaluator.refresh(now, decide=True)
+        self.updater.drop_expired(self.evaluator.oldest_end())
         outcome.alerts += resolved
         self.gauges.update(outcome.statuses, self.sums, self.stored.labels)
         self._save(outcome, now, SourceHealth(now, seconds=time.perf_counter() - began))
@@ -65,7 +66,7 @@ class Pipeline:
     def _sync(self, now: float, once: bool) -> MonitorError | None:
         self.updater.repairs = 0
         try:
-            self.updater.catch_up(now, self.evaluator.recent)
+            self.updater.catch_up(now, self.evaluator.recent, self.evaluator.oldest_end())
             self.updater.audit(now, whole_round=once)
             self.updater.settle_losses(now, at_once=once)
         except (SourceError, ConfigError) as error:
