@@ -32,8 +32,8 @@ class Cursor:
 
     @staticmethod
     def from_json(data: dict[str, Any]) -> "Cursor":
-        marks = tuple((noted, _load(mark)) for noted, mark in data["marks"])
-        return Cursor(_load(data["top"]), _load(data["floor"]), marks, tuple(data["tally"]))
+        marks = tuple((noted, load_stamp(mark)) for noted, mark in data["marks"])
+        return Cursor(load_stamp(data["top"]), load_stamp(data["floor"]), marks, tuple(data["tally"]))
 
 
 @dataclass(frozen=True)
@@ -69,5 +69,5 @@ def _dump(stamp: Any) -> Any:
     return [kind, str(stamp)] if kind in _PARSERS else stamp
 
 
-def _load(data: Any) -> Any:
+def load_stamp(data: Any) -> Any:
     return _PARSERS[data[0]](data[1]) if isinstance(data, list) else data  # type: ignore[operator]

@@ -60,7 +60,7 @@ class ChangeTracker:
             for column in stamp_columns(database, mapping.relation(field.side), scope.time_column(field))
         ]
         self._restarts = {c.name: RestartWatch(c, scope.settings.name) for c in self._columns if c.kind in NUMBERS}
-        self._is_complete = stamps[0] in usable and (stamps[1] in usable or not mapping.actuals)
+        self.is_complete = stamps[0] in usable and (stamps[1] in usable or not mapping.actuals)
         self._statements: dict[Hashable, Select[Any]] = {}
 
     def note(self, now: float) -> dict[str, Any]:
@@ -85,7 +85,7 @@ class ChangeTracker:
                 actuals += [NewActuals(stamps, news)] if side == "a" else []
         ranges, predicted = self._stretches(touched["p"] | touched["a"]), ranges_of(touched["p"])
         new_actuals = actuals[0] if len(actuals) == 1 else None
-        return Changes(ranges, predicted, cursors, self._is_complete, sides, touched, new_actuals)
+        return Changes(ranges, predicted, cursors, self.is_complete, sides, touched, new_actuals)
 
     def _advance(
         self, stamps: StampColumn, saved: dict[str, Any] | None, now: float, *, fresh: bool = False
