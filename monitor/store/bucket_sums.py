@@ -1,75 +1,63 @@
 """Sums per model and bucket, restated when the source's rows change."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import groupby
+import json
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate, groupby
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from sqlalchemy import and_, bindparam, func, select
 
 from monitor.metrics.sums import CellKey, Floats, Ints, Label, Series
 from monitor.store import tables
-from monitor.store.source_store import ReadProgress, SourceStore, pack
+from monitor.store.cells import TOTAL, Departed, Departure, Restatement, StoredCell, from_sheet, read_losses, to_sheet
+from monitor.store.packing import pack, pack_total
+from monitor.store.source_store import ReadProgress, SourceStore
 
 _B, _M = tables.buckets.c, tables.models.c
 _OF_MODEL = _B.model_id == bindparam("model")
 _IN_SOURCE = _B.model_id.in_(select(_M.id).where(_M.source_id == bindparam("source")))
+_IN_MODELS = _B.model_id.in_(bindparam("models", expanding=True))
 _IN_RANGE = and_(_B.bucket >= bindparam("start"), _B.bucket < bindparam("stop"))
-_THE_CELL = and_(_OF_MODEL, _B.bucket == bindparam("at"))
 
-_CELLS = select(_B.model_id, _B.bucket, _B.layout_id, _B.total, _B.parts, _B.remaining, _B.lost_at).where(_IN_RANGE)
-_CELLS_OF_ALL = _CELLS.where(_IN_SOURCE)
-_CELLS_OF_SOME = _CELLS.where(_B.model_id.in_(bindparam("models", expanding=True)))
-_TOTALS = select(_B.bucket, _B.layout_id, _B.total).where(_OF_MODEL, _IN_RANGE).order_by(_B.bucket.desc())
+_CELLS = select(
+    *_B["model_id", "bucket", "layout_id", "total", "parts", "predictions_at", "actuals_at"],
+    *_B["corrected", "losses", "departed"],
+)
+_CELLS_OF_ALL = _CELLS.where(_IN_SOURCE, _IN_RANGE)
+_CELLS_OF_SOME = _CELLS.where(_IN_MODELS, _IN_RANGE)
+_CELLS_AT = _CELLS.where(_IN_MODELS, _B.bucket.in_(bindparam("buckets", expanding=True)))
+_COUNTING = select(_B.bucket, _B.layout_id, _B.total).where(_OF_MODEL, _IN_RANGE, _B.predictions > 0)
+_TOTALS = _COUNTING.order_by(_B.bucket.desc())
 _NEWEST_TOTALS = _TOTALS.limit(bindparam("rows"))
 _BATCH = 1000
 _PARTS = select(_B.bucket, _B.layout_id, _B.parts).where(_OF_MODEL, _IN_RANGE, _B.parts.is_not(None))
 _PARTS_BATCH = _PARTS.order_by(_B.bucket).limit(_BATCH)
-_MARK = tables.buckets.update().where(_THE_CELL).values(remaining=bindparam("left"), lost_at=bindparam("since"))
-_DROP = tables.buckets.delete().where(_THE_CELL)
+_DROP = tables.buckets.delete().where(_OF_MODEL, _B.bucket == bindparam("at"))
 _TOUCH = tables.models.update().where(_M.id.in_(bindparam("models", expanding=True))).values(revision=bindparam("next"))
-_DUE = select(_B.model_id, _B.bucket).where(_B.lost_at.is_not(None), _B.lost_at <= bindparam("due"))
-
-
-class StoredCell(NamedTuple):
-    total: Floats
-    parts: Floats | None
-    remaining: float | None = None
-    lost_at: float | None = None
-
-
-class Profile(NamedTuple):
-    """A model's predictions per bucket as stored, and as many of them as the source was last seen to have."""
-
-    buckets: Ints
-    stored: Floats
-    remaining: Floats
-
-
-@dataclass
-class Restatement:
-    put: dict[CellKey, StoredCell] = field(default_factory=dict)
-    drop: list[CellKey] = field(default_factory=list)
-    marks: dict[CellKey, tuple[float | None, float | None]] = field(default_factory=dict)  # remaining and lost_at
-    reopen: set[str] = field(default_factory=set)  # models whose supposed purge is in doubt, as rows came back
-
-    def __bool__(self) -> bool:
-        return bool(self.put or self.drop or self.marks)
 
 
 def cells(stored: SourceStore, start: int, stop: int, models: Iterable[str] | None) -> dict[CellKey, StoredCell]:
     if models is None:
-        rows = _rows(stored, _CELLS_OF_ALL, source=stored.source_id, start=start, stop=stop)
-    else:
-        ids = [stored.model_ids[model] for model in models if model in stored.model_ids]
-        rows = _rows(stored, _CELLS_OF_SOME, models=ids, start=start, stop=stop)
-    totals, names = stored.unpack([row[2] for row in rows], [row[3] for row in rows]), stored.model_names
-    return {
-        (names[model], bucket): StoredCell(total, parts and stored.unpack([layout], [parts], headed=True), left, since)
-        for (model, bucket, layout, _, parts, left, since), total in zip(rows, totals, strict=True)
-    }
+        return _cells(stored, _rows(stored, _CELLS_OF_ALL, source=stored.source_id, start=start, stop=stop))
+    ids = [stored.model_ids[model] for model in models if model in stored.model_ids]
+    return _cells(stored, _rows(stored, _CELLS_OF_SOME, models=ids, start=start, stop=stop))
+
+
+def cells_at(stored: SourceStore, keys: Collection[CellKey]) -> dict[CellKey, StoredCell]:
+    """Those of these cells that are stored."""
+    buckets, alike = defaultdict[int, list[int]](list), defaultdict[tuple[int, ...], list[int]](list)
+    for model, bucket in sorted(keys):
+        if model in stored.model_ids:
+            buckets[stored.model_ids[model]].append(bucket)
+    for model_id, own in buckets.items():
+        for at in range(0, len(own), _BATCH):
+            alike[tuple(own[at : at + _BATCH])].append(model_id)
+    with stored.store.connect():
+        rows = [row for own, ids in alike.items() for row in _rows(stored, _CELLS_AT, models=ids, buckets=own)]
+    return _cells(stored, rows)
 
 
 def series(stored: SourceStore, model: str, start: int, stop: int, *, newest: int | None = None) -> Series:
@@ -77,7 +65,7 @@ def series(stored: SourceStore, model: str, start: int, stop: int, *, newest: in
     values = {"model": stored.model_ids[model], "start": start, "stop": stop}
     rows = _rows(stored, _NEWEST_TOTALS, rows=newest, **values) if newest else _rows(stored, _TOTALS, **values)
     buckets, layouts, blobs = zip(*reversed(rows), strict=True) if rows else ((), (), ())
-    return Series(stored.layout, np.array(buckets, dtype=np.int64), stored.unpack(layouts, blobs))
+    return Series(stored.layout, np.array(buckets, dtype=np.int64), stored.totals(layouts, blobs))
 
 
 def parts(stored: SourceStore, model: str, start: int, stop: int) -> Iterator[tuple[Ints, Floats]]:
@@ -85,8 +73,8 @@ def parts(stored: SourceStore, model: str, start: int, stop: int) -> Iterator[tu
     while rows := _rows(stored, _PARTS_BATCH, model=stored.model_ids[model], start=start, stop=stop):
         for layout, run in groupby(rows, itemgetter(1)):
             buckets, _, blobs = zip(*run, strict=True)
-            matrix, sizes = stored.unpack([layout], blobs, headed=True), np.array(list(map(len, blobs)))
-            yield np.repeat(buckets, sizes * len(matrix) // sizes.sum()), matrix
+            matrix, sizes = stored.labelled(layout, blobs)
+            yield np.repeat(buckets, sizes), matrix
         if len(rows) < _BATCH:
             return
         start = rows[-1][0] + 1
@@ -100,56 +88,37 @@ def edge(stored: SourceStore, start: int, *, newest: bool = False) -> int | None
     return found
 
 
-def apply(
-    stored: SourceStore, change: Restatement, labels: Mapping[int, Label], now: float, progress: ReadProgress
-) -> None:
-    predictions = stored.layout.index["predictions"]
+def size(stored: SourceStore) -> tuple[int, float]:
+    """The buckets that hold sums, and the predictions in them."""
+    query = select(func.count(_B.bucket.distinct()), func.sum(_B.predictions)).where(_IN_SOURCE)
+    buckets, predictions = _rows(stored, query, source=stored.source_id)[0]
+    return buckets, predictions or 0
+
+
+def apply(stored: SourceStore, change: Restatement, labels: Mapping[int, Label], progress: ReadProgress) -> None:
+    written = sorted((change.put | change.noted).items())
+    predictions, blobs = (
+        stored.layout.index["predictions"],
+        iter(pack([c.parts for _, c in written if c.parts is not None])),
+    )
     with stored.write(progress) as connection:
         stored.register(connection, (model for model, _ in change.put), labels)
         ids, layout_id = stored.model_ids, stored.layout_id(connection)
-        rows = [
-            (ids[model], bucket, layout_id, total.item(predictions), left, since, pack(total), _pack_any(parts))
-            for (model, bucket), (total, parts, left, since) in sorted(change.put.items())
+        if change.drop:
+            connection.execute(_DROP, [{"model": ids[model], "at": bucket} for model, bucket in change.drop])
+        rows = [  # in the order of the table's columns
+            (
+                *(ids[model], bucket, layout_id, cell.total.item(predictions), _unsettled_since(cell)),
+                *(pack_total(cell.total), None if cell.parts is None else next(blobs)),
+                *(cell.filled_at[0] or None, cell.filled_at[1] or None, *_departed_columns(stored, cell)),
+            )
+            for (model, bucket), cell in written
         ]
         if rows:
             connection.exec_driver_sql(stored.store.upsert_text(tables.buckets), rows)
-        marks = [{"model": ids[m], "at": b, "left": left, "since": at} for (m, b), (left, at) in change.marks.items()]
-        drops = [{"model": ids[model], "at": bucket} for model, bucket in change.drop]
-        for statement, batch in ((_MARK, marks), (_DROP, drops)):
-            if batch:
-                connection.execute(statement, batch)
-        for model in change.reopen:
-            purged = and_(_B.model_id == ids[model], _B.remaining.is_not(None), _B.lost_at.is_(None))
-            connection.execute(tables.buckets.update().where(purged).values(lost_at=now))
         touched = list({ids[model] for model, _ in (*change.put, *change.drop)})
         for at in range(0, len(touched), 10_000):
             connection.execute(_TOUCH, {"models": touched[at : at + 10_000], "next": stored.revision})
-
-
-def losses(stored: SourceStore, due: float) -> dict[str, list[int]]:
-    """Per model, the buckets with an unsettled loss that was first seen by `due`."""
-    found: dict[str, list[int]] = {}
-    for model_id, bucket in _rows(stored, _DUE, due=due):
-        if model_id in stored.model_names:
-            found.setdefault(stored.model_names[model_id], []).append(bucket)
-    return found
-
-
-def profile(stored: SourceStore, model: str) -> Profile:
-    """From the newest bucket that is known to be mostly purged, or else from the oldest."""
-    of_model = _B.model_id == stored.model_ids[model]
-    purged = select(_B.bucket).where(of_model, _B.lost_at.is_(None), _B.remaining * 2 < _B.predictions)
-    anchor = _rows(stored, purged.order_by(_B.bucket.desc()).limit(1))
-    listed = select(_B.bucket, _B.predictions, func.coalesce(_B.remaining, _B.predictions)).where(of_model)
-    listed = listed.where(_B.bucket >= anchor[0][0]) if anchor else listed
-    buckets, counts, remaining = zip(*_rows(stored, listed.order_by(_B.bucket)), strict=True)
-    return Profile(np.array(buckets, dtype=np.int64), np.array(counts), np.array(remaining))
-
-
-def keep_despite_loss(stored: SourceStore, cells: Sequence[CellKey]) -> None:
-    with stored.write() as connection:
-        rows = [{"model": stored.model_ids[model], "at": bucket} for model, bucket in cells]
-        connection.execute(tables.buckets.update().where(_THE_CELL).values(lost_at=None), rows)
 
 
 def drop_before(stored: SourceStore, bucket: int) -> None:
@@ -165,5 +134,44 @@ def _rows(stored: SourceStore, statement: Any, **values: Any) -> Sequence[Any]:
         return connection.execute(statement, values).all()
 
 
-def _pack_any(sums: Floats | None) -> bytes | None:
-    return None if sums is None else pack(sums)
+def _cells(stored: SourceStore, rows: Sequence[Any]) -> dict[CellKey, StoredCell]:
+    totals, names = stored.totals([row[2] for row in rows], [row[3] for row in rows], raw=True), stored.model_names
+    pieces: list[Floats] = []
+    for layout, run in groupby((row for row in rows if row[4]), itemgetter(2)):
+        matrix, sizes = stored.labelled(layout, [row[4] for row in run], raw=True)
+        pieces += [matrix[stop - size : stop] for size, stop in zip(sizes, accumulate(sizes), strict=True)]
+    found, each = {}, iter(pieces)
+    for row, total in zip(rows, totals, strict=True):
+        model, bucket, layout, _, blob, predictions_at, actuals_at, corrected, losses, departed = row
+        cell = StoredCell(total, next(each) if blob else None, (predictions_at or 0, actuals_at or 0))
+        if losses:
+            matrix = stored.labelled(layout, [departed], raw=True)[0] if departed else _all_departed(cell)
+            live, *sheets = np.split(matrix, np.flatnonzero(matrix[:, 0] == TOTAL)[1:])
+            departures = tuple(map(Departure, read_losses(losses), sheets))
+            cell = cell._replace(departed=Departed(from_sheet(live), departures, corrected or 0))
+        found[names[model], bucket] = cell
+    return found
+
+
+def _all_departed(cell: StoredCell) -> Floats:
+    """The live sums and the departed ones of a cell that has lost all its rows, and counts them all."""
+    sheet = to_sheet(cell.total, cell.parts)
+    return np.concatenate((to_sheet(np.zeros(len(cell.total)), None), sheet))
+
+
+def _unsettled_since(cell: StoredCell) -> float | None:
+    return min((loss.at for loss, _ in cell.departures if not loss.is_settled), default=None) if cell.departed else None
+
+
+def _departed_columns(stored: SourceStore, cell: StoredCell) -> tuple[Any, ...]:
+    if not cell.departed:
+        return None, None, None, None
+    live, departures, corrected = cell.departed
+    predictions, joined, pairs = (cell.total - live.total)[
+        [stored.layout.index[n] for n in ("predictions", "joined", "n")]
+    ]
+    matrix = np.concatenate([to_sheet(*live), *(sheet for _, sheet in departures)])
+    # Under retention most cells end up wholly departed, and must not take twice the room for it.
+    blob = None if np.array_equal(matrix, _all_departed(cell), equal_nan=True) else pack([matrix])[0]
+    losses = json.dumps([loss for loss, _ in departures], separators=(",", ":"))
+    return float(pairs) if predictions or joined or pairs else None, corrected or None, losses, blob

@@ -8,7 +8,8 @@ from sqlalchemy import Connection, select
 
 from monitor.metrics.sums import Floats
 from monitor.store import tables
-from monitor.store.source_store import SourceStore, pack
+from monitor.store.packing import pack_total
+from monitor.store.source_store import SourceStore
 
 _R = tables.reports.c
 
@@ -33,7 +34,7 @@ def record(connection: Connection, stored: SourceStore, windows: Mapping[str, tu
             "window_start": grid.start(end - size),
             "reported_at": now,
             "layout_id": layout_id,
-            "total": pack(total),
+            "total": pack_total(total),
         }
         for model, (end, sums) in windows.items()
         for (name, size), total in zip(stored.settings.window_sizes.items(), sums, strict=True)
@@ -46,7 +47,7 @@ def read(stored: SourceStore, model: str, window: str) -> Reported:
     with stored.store.connect() as connection:
         rows = connection.execute(query.where(_R.model_id == stored.model_ids[model], _R.window_name == window)).all()
     starts, ends, times, layouts, blobs = zip(*rows, strict=True) if rows else ((),) * 5
-    return Reported(np.array(starts), np.array(ends), np.array(times), stored.unpack(layouts, blobs))
+    return Reported(np.array(starts), np.array(ends), np.array(times), stored.totals(layouts, blobs))
 
 
 def drop_before(connection: Connection, stored: SourceStore, instant: float) -> None:

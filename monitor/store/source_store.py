@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ from monitor.alerts.evaluation import DetectorState
 from monitor.base.errors import ConfigError
 from monitor.config import SourceSettings
 from monitor.metrics.sums import Floats, Label
-from monitor.store import tables
+from monitor.store import packing, tables
+from monitor.store.cells import absent_sums
 from monitor.store.database import Store
 from monitor.store.signature import mapping_signature, signature_in_format_0001
 
@@ -39,7 +41,10 @@ class ReadProgress:
     audit_span: int = 1
     seconds_per_bucket: float = 0
     overhead: float | None = None
-    kept_from: int | None = None
+    kept_from: int | None = None  # older buckets are past `keep`
+    seen: dict[str, Any] = field(default_factory=dict)  # per `arrived` column, a stamp above which no row has been read
+    purged_to: int | None = None  # the newest bucket that retention has taken rows from
+    final_after: float | None = None  # with which the departed sums were last counted
     sums: list[str] = field(default_factory=list)  # the names of the sums that all live rows have been read for
     uncounted: dict[str, Any] = field(default_factory=dict)  # what the histograms have yet to count
 
@@ -65,7 +70,8 @@ class SourceStore:
         self.model_ids: dict[str, int] = {}
         self.labels: dict[int, Label] = {}
         self._names: dict[int, str] = {}
-        self._layouts: dict[int, tuple[str, ...]] = {}
+        self._layouts: dict[int, tuple[tuple[str, ...], bool]] = {}  # the sums' names, and whether parts are packed
+        self._absent = absent_sums(settings.catalog)
         self._layout_id: int | None = None
         self.reload()
         if self.progress.grid in ("", settings.grid.signature) or any_grid:
@@ -106,7 +112,7 @@ class SourceStore:
             values = connection.execute(select(tables.labels).where(labels.source_id == row.id))
             self.labels = {label.number: Label(label.breakdown, label.value) for label in values}
             self._load_layouts(connection)
-        for names in [] if self.progress.sums else self._layouts.values():
+        for names, _ in [] if self.progress.sums else self._layouts.values():
             if self.progress.mapping == signature_in_format_0001(self.settings, names):
                 self.progress.mapping, self.progress.sums = mapping_signature(self.settings), list(names)
         return [model.name for model in found if model.revision > known]
@@ -156,32 +162,50 @@ class SourceStore:
 
     def layout_id(self, connection: Connection) -> int:
         if self._layout_id is None:
-            insert = tables.layouts.insert().values(names=self.layout.names).returning(tables.layouts.c.id)
-            self._layout_id = int(connection.execute(insert).scalar_one())
-            self._layouts[self._layout_id] = self.layout.names
+            insert = tables.layouts.insert().values(names=self.layout.names, is_packed=True)
+            self._layout_id = int(connection.execute(insert.returning(tables.layouts.c.id)).scalar_one())
+            self._layouts[self._layout_id] = self.layout.names, True
         return self._layout_id
 
-    def unpack(self, layout_ids: Sequence[int], blobs: Sequence[bytes], *, headed: bool = False) -> Floats:
-        """Packed rows as one matrix in today's layout, where a sum that they lack is 0."""
-        if not blobs:
-            return np.empty((0, headed + len(self.layout.names)))
-        if len(set(layout_ids)) > 1:
-            each = zip(layout_ids, blobs, strict=True)
-            return np.concatenate([self.unpack([layout_id], [blob], headed=headed) for layout_id, blob in each])
-        if layout_ids[0] not in self._layouts:
-            with self.store.connect() as connection:
-                self._load_layouts(connection)
-        names = self._layouts[layout_ids[0]]
-        stored = np.frombuffer(bytearray().join(blobs), "<f8").reshape(-1, headed + len(names))
+    def totals(self, layout_ids: Sequence[int], blobs: Sequence[bytes], *, raw: bool = False) -> Floats:
+        """One row for each blob, in today's layout. With `raw`, every sum that a row never had is NaN."""
+        matrices, at = [], 0
+        for layout_id, run in groupby(layout_ids):
+            names, count = self._layout(layout_id)[0], len(list(run))
+            stored = np.frombuffer(bytearray().join(blobs[at : at + count]), "<f8").reshape(count, len(names))
+            matrices.append(self._in_todays_layout(stored, names, raw))
+            at += count
+        return matrices[0] if len(matrices) == 1 else np.concatenate([np.empty((0, len(self._absent))), *matrices])
+
+    def labelled(self, layout_id: int, blobs: Sequence[bytes], *, raw: bool = False) -> tuple[Floats, list[int]]:
+        """The same for blobs of many rows, each headed by a label's number. Also gives the rows of each blob."""
+        names, is_packed = self._layout(layout_id)
+        width = 1 + len(names)
+        if is_packed:
+            stored, sizes = packing.unpack(blobs, width)
+        else:
+            stored = np.frombuffer(bytearray().join(blobs), "<f8").reshape(-1, width)
+            sizes = [len(blob) // (8 * width) for blob in blobs]
+        return self._in_todays_layout(stored, names, raw), sizes
+
+    def _in_todays_layout(self, stored: Floats, names: tuple[str, ...], raw: bool) -> Floats:
         if names == self.layout.names:
             return stored
-        columns = [headed + names.index(name) if name in names else -1 for name in self.layout.names]
-        return np.column_stack((stored, np.zeros(len(stored))))[:, [0] * headed + columns]
+        head = stored.shape[1] - len(names)
+        sums = np.column_stack((stored[:, :head], np.tile(self._absent, (len(stored), 1)) + (np.nan if raw else 0)))
+        shared = [name for name in names if name in self.layout.index]
+        sums[:, [head + self.layout.index[name] for name in shared]] = stored[
+            :, [head + names.index(n) for n in shared]
+        ]
+        return sums
+
+    def _layout(self, layout_id: int) -> tuple[tuple[str, ...], bool]:
+        if layout_id not in self._layouts:
+            with self.store.connect() as connection:
+                self._load_layouts(connection)
+        return self._layouts[layout_id]
 
     def _load_layouts(self, connection: Connection) -> None:
-        self._layouts = {row.id: tuple(row.names) for row in connection.execute(select(tables.layouts))}
-        self._layout_id = next((key for key, names in self._layouts.items() if names == self.layout.names), None)
-
-
-def pack(sums: Floats) -> bytes:
-    return sums.astype("<f8", copy=False).tobytes()
+        rows = connection.execute(select(tables.layouts))
+        self._layouts = {row.id: (tuple(row.names), bool(row.is_packed)) for row in rows}
+        self._layout_id = next((key for key, kept in self._layouts.items() if kept == (self.layout.names, True)), None)

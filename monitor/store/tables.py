@@ -1,6 +1,19 @@
 """Our tables. Times are seconds since the UTC epoch. migrations/ must build exactly this."""
 
-from sqlalchemy import JSON, BigInteger, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text, text
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    text,
+)
 
 VERSION_TABLE = "monitor_alembic_version"
 metadata = MetaData()
@@ -20,6 +33,7 @@ layouts = Table(
     metadata,
     Column("id", Integer, primary_key=True),
     Column("names", JSON, nullable=False),
+    Column("is_packed", Boolean),  # whether breakdown rows are as packing.py writes them, or plain doubles
 )
 
 models = Table(
@@ -48,11 +62,16 @@ buckets = Table(
     Column("model_id", Integer, primary_key=True),
     Column("bucket", BigInteger, primary_key=True),
     Column("layout_id", Integer, nullable=False),
-    Column("predictions", Double, nullable=False),
-    Column("remaining", Double),  # how many of them the source still has, once it has lost rows
-    Column("lost_at", Double),  # when that was seen; NULL again once the loss is known to be a purge
-    Column("total", LargeBinary, nullable=False),  # little-endian doubles
+    Column("predictions", Double, nullable=False),  # that count. With 0, the row only keeps what has departed
+    Column("lost_at", Double),  # when the oldest loss that is not settled was seen
+    Column("total", LargeBinary, nullable=False),  # the sums that count, as little-endian doubles
     Column("parts", LargeBinary),  # the same for each breakdown value, each headed by its label's number
+    Column("predictions_at", Double),  # when most of them came; NULL if in a first read
+    Column("actuals_at", Double),
+    Column("kept", Double),  # the departed pairs that count; NULL if no departed row does
+    Column("corrected", Double),  # those that do not
+    Column("losses", Text),  # JSON
+    Column("departed", LargeBinary),  # the live sums, then those of each loss
     Index("ix_monitor_losses", "lost_at", sqlite_where=_PENDING, postgresql_where=_PENDING),
 )
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from monitor.source.changes.tracker import BucketRange
 from monitor.store import bucket_sums
-from monitor.store.bucket_sums import Restatement
+from monitor.store.cells import Restatement
 from monitor.sync.copier import Copier
 from monitor.sync.sweep import sweep, try_read
 

@@ -1,84 +1,116 @@
-"""Deciding what becomes of the sums of rows that have vanished from the source."""
+"""Deciding whether the sums of rows that have vanished from the source still count."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
+from monitor.metrics.sums import CellKey
 from monitor.source.changes.tracker import ranges_of
 from monitor.source.pairing.actuals import season_reach
-from monitor.store import bucket_sums
-from monitor.store.bucket_sums import Profile
+from monitor.store import bucket_sums, losses
+from monitor.store.cells import Loss, Restatement
+from monitor.store.losses import Profile
+from monitor.sync import departures, verdicts
 from monitor.sync.copier import Copier
-from monitor.sync.restate import purge_reach, purge_reach_after_remapping
-from monitor.sync.sweep import gather
+from monitor.sync.restate import enter
 
 LOSS_SECONDS = 15 * 60
+_MARGIN, _NEAR = 200, 24  # in cells, each way from a loss: what is judged with it, and what is first read again
+_BATCH = 5000
+Unsettled = dict[str, dict[int, float]]
 
 
 class Losses:
-    """Holds the count of the buckets that it has repaired."""
+    """Holds nothing between cycles: losses and verdicts are stored with their cells."""
 
     def __init__(self, copier: Copier) -> None:
-        self._copier, self._source, self._stored = copier, copier.source, copier.stored
+        self._copier, self._stored, self._sheets = copier, copier.stored, copier.sheets
         self._settings, self._grid, self._progress = copier.settings, copier.grid, copier.progress
-        self.repairs = 0
 
-    def settle(self, now: float, *, at_once: bool, has_read_all: bool) -> None:
-        """Keep what the source has purged, and apply any other loss once it has lasted."""
-        due = bucket_sums.losses(self._stored, now if at_once or self._progress.remapped else now - LOSS_SECONDS)
-        look_back = 48
-        while due and (real := self._keep_purged(due, now)):
-            if has_read_all or self._progress.remapped or not self._finds_more_losses(real, look_back, now):
-                cells = {(model, bucket) for model, buckets in real.items() for bucket in buckets}
-                for chunk in gather(
-                    self._source, ranges_of((bucket, model) for model, bucket in cells), self._copier.cost
-                ):
-                    change = self._copier.absorb([chunk], now, cells)
-                    self.repairs += 0 if self._progress.remapped else len({*change.put, *change.drop} & cells)
-                break
-            due, look_back = real, look_back * 8
-        self._progress.remapped = False
-        self._progress.seconds_per_bucket, self._progress.overhead = (
-            self._copier.cost.seconds_per_bucket,
-            self._copier.cost.overhead,
-        )
+    def settle(self, now: float, *, at_once: bool, has_read_all: bool) -> int:
+        """Judge the models that have a loss which has lasted. Returns the number of buckets that this corrects."""
+        self._follow_final_after()
+        progress = self._progress
+        due = now if at_once or progress.remapped else now - LOSS_SECONDS
+        found = {m: own for m, own in losses.unsettled(self._stored).items() if min(own.values()) <= due or at_once}
+        repairs = 0
+        if found:
+            found = found if has_read_all else self._read_around(found, now)
+            repairs = self._judge(found, now, float("inf") if at_once else due)
+        repairs, progress.remapped = 0 if progress.remapped else repairs, False
+        return repairs
 
-    def _keep_purged(self, due: dict[str, list[int]], now: float) -> dict[str, list[int]]:
-        """Settle the losses that are purges, and return the rest."""
-        settings, purged, real = self._settings, [], {}
-        final = self._grid.bucket(now - settings.final_after.seconds) if settings.final_after else self._grid.first
-        oldest = self._source.edge(self._grid.first, self._grid.last, newest=False) if self._progress.remapped else None
-        for model, buckets in due.items():
-            profile = bucket_sums.profile(self._stored, model)
-            if oldest is None:
-                reach = max(purge_reach(profile), final - 1)
+    def _read_around(self, found: Unsettled, now: float) -> Unsettled:
+        """Rows may be back, and the audit may have seen only a part of the loss. Read on until no more is found."""
+        done, near, growing = set[CellKey](), _NEAR, found
+        while growing:
+            wanted = set[CellKey]()
+            for model, own in growing.items():
+                buckets = self._profile(model, own).buckets
+                for row in buckets.searchsorted(list(own)).tolist():
+                    wanted.update((model, bucket) for bucket in buckets[max(0, row - near) : row + near + 1].tolist())
+            self._copier.reread(ranges_of((bucket, model) for model, bucket in wanted - done), now)
+            latest = {model: own for model, own in losses.unsettled(self._stored).items() if model in found}
+            growing = {model: own for model, own in latest.items() if own.keys() - found[model].keys()}
+            done, near, found = done | wanted, _MARGIN, latest
+        return found
+
+    def _judge(self, found: Unsettled, now: float, due: float) -> int:
+        """Models that go on longest come first, since how far retention has got is evidence for the others."""
+        progress, grid, repairs = self._progress, self._grid, 0
+        if progress.remapped:  # a model that the new mapping has renamed is gone as far back as the source goes
+            present = self._copier.source.edge(grid.first, grid.last, newest=False) or grid.first
+        else:
+            present = min(bucket_sums.edge(self._stored, grid.first, newest=True) or 0, grid.bucket(now)) - 1
+        looking_back = []
+        for model in sorted(found, key=lambda model: -max(found[model])):
+            profile = self._profile(model, found[model])
+            setting = verdicts.Setting(now, grid.covering(4 * 3600), present, progress.purged_to, progress.remapped)
+            decided, purged_to = verdicts.decide(self._sheets, profile, setting)
+            progress.purged_to = max((b for b in (purged_to, progress.purged_to) if b is not None), default=None)
+            if any(loss.verdict is None for own in decided.values() for loss in own):
+                looking_back.append((model, int(profile.buckets[0]), decided))
             else:
-                reach = purge_reach_after_remapping(profile, oldest)
-            kept = {bucket for bucket in buckets if bucket <= reach} | self._lost_only_look_back(
-                reach, profile, buckets
-            )
-            purged += [(model, bucket) for bucket in kept]
-            if rest := sorted(set(buckets) - kept):
-                real[model] = rest
-        if purged:
-            bucket_sums.keep_despite_loss(self._stored, purged)
-        return real
+                repairs += self._store(model, decided, due)
+        for model, oldest, decided in looking_back:
+            decided = {b: [self._judge_look_back(loss, b, oldest) for loss in own] for b, own in decided.items()}
+            repairs += self._store(model, decided, due)
+        return repairs
 
-    def _lost_only_look_back(self, reach: int, profile: Profile, buckets: Sequence[int]) -> set[int]:
-        """The buckets that have lost none of their own rows, only earlier actuals that the purge took."""
-        if not self._settings.forecast or self._progress.remapped:
-            return set()
-        whole = set(profile.buckets[profile.remaining == profile.stored].tolist()) & set(buckets)
-        if self._settings.scale_until is not None:
-            return whole
-        season = season_reach(self._settings)[1]
-        return {bucket for bucket in whole if self._grid.bucket(self._grid.start(bucket) - season) <= reach}
+    def _judge_look_back(self, loss: Loss, bucket: int, oldest: int) -> Loss:
+        """For a cell that has all its own rows, and has lost those of another bucket or model that it rests on."""
+        settings, grid, purged_to = self._settings, self._grid, self._progress.purged_to
+        if loss.verdict:
+            return loss
+        if self._progress.remapped:
+            return loss._replace(verdict="remapping")
+        season = season_reach(settings)[1] if settings.forecast and settings.forecast.season else 0
+        reach = max(oldest, oldest if purged_to is None else purged_to)
+        is_purged = settings.scale_until is not None or grid.bucket(grid.start(bucket) - season) <= reach
+        return loss._replace(verdict="retention" if is_purged else "correction")
 
-    def _finds_more_losses(self, real: dict[str, list[int]], look_back: int, now: float) -> bool:
-        """Re-read what lies before these losses, lest they be the front of a purge that the audit has yet to see."""
-        before, touched = bucket_sums.losses(self._stored, now), set()
-        for model, lost in real.items():
-            buckets = bucket_sums.profile(self._stored, model).buckets
-            for row in buckets.searchsorted(lost).tolist():
-                touched |= {(bucket, model) for bucket in buckets[max(0, row - look_back) : row].tolist()}
-        self._copier.reread(ranges_of(touched), now)
-        after = bucket_sums.losses(self._stored, now)
-        return any(set(after.get(model, ())) - set(before.get(model, ())) for model in real)
+    def _store(self, model: str, decided: Mapping[int, list[Loss]], due: float) -> int:
+        """Retention is settled at once, and any other loss once it has lasted."""
+        buckets, repairs = list(decided), 0
+        for at in range(0, len(buckets), _BATCH):
+            keys = [(model, bucket) for bucket in buckets[at : at + _BATCH]]
+            change = Restatement(before=bucket_sums.cells_at(self._stored, keys))
+            for key, old in change.before.items():
+                settled = [
+                    loss._replace(is_settled=loss.is_settled or loss.verdict == "retention" or loss.at <= due)
+                    for loss in decided[key[1]]
+                ]
+                found = departures.after_verdicts(self._sheets, old.departures, settled)
+                new = departures.counted(self._sheets, old.live, found, old.filled_at, self._copier.final_at(key[1]))
+                enter(self._sheets.layout, change, key, old, new)
+            self._copier.write(change, {})
+            repairs += len(change.put) + len(change.drop)
+        return repairs
+
+    def _follow_final_after(self) -> None:
+        final_after = self._settings.final_after
+        if (seconds := final_after.seconds if final_after else None) != self._progress.final_after:
+            for model in self._stored.model_ids:
+                self._store(model, losses.of_model(self._stored, model), -float("inf"))
+            self._progress.final_after = seconds
+
+    def _profile(self, model: str, buckets: Mapping[int, float]) -> Profile:
+        return losses.profile(self._stored, model, min(buckets), max(buckets), _MARGIN)

@@ -1,102 +1,128 @@
-"""What a re-read means for the stored sums: a restatement, a loss to wait on, or a purge to ignore. Pure."""
+"""What a re-read means for the stored sums: other sums, rows that have departed, or rows that are back. Pure."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
 from monitor.metrics.sums import Cell, CellKey, Floats, Layout
-from monitor.store.bucket_sums import Profile, Restatement, StoredCell
+from monitor.source.queries.newcomers import Newcomers
+from monitor.store.cells import ACTUALS, LOOK_BACK, PREDICTIONS, Restatement, StoredCell
+from monitor.sync import departures
+from monitor.sync.departures import RowChange
+from monitor.sync.sheets import Sheets
+
+Counts = tuple[list[float], list[float]]  # a cell's live rows before a read and after it
+
+
+@dataclass(frozen=True)
+class Occasion:
+    """What is known of a read, beside its sums."""
+
+    now: float
+    final_at: Callable[[int], float]  # when a bucket passes `final_after`
+    is_backlog: bool = False  # its rows have not just come: it is a first read, or one with other settings
+    is_remapping: bool = False
+    holds_scales: bool = False  # no new row has come to change a series' scale, so only a loss can have
+
+
+def changed(
+    sheets: Sheets, stored: Mapping[CellKey, StoredCell], read: Mapping[CellKey, Cell]
+) -> dict[CellKey, Counts]:
+    """The stored cells whose live sums differ from those read."""
+    if not stored:
+        return {}
+    layout, nothing = sheets.layout, sheets.nothing
+    old, new = [cell.live for cell in stored.values()], [read.get(key, nothing) for key in stored]
+    before, after = np.array([cell.total for cell in old]), np.array([cell.total for cell in new])
+    counts = zip(sheets.rows(before).tolist(), sheets.rows(after).tolist(), strict=True)
+    return {
+        key: rows
+        for key, was, cell, rows, agrees in zip(stored, old, new, counts, layout.agree(before, after), strict=True)
+        if not agrees or not _same_parts(layout, was.parts, cell.parts)
+    }
+
+
+def has_lost(counts: Counts) -> bool:
+    return any(after < before for before, after in zip(*counts, strict=True))
 
 
 def restate(
-    layout: Layout,
+    sheets: Sheets,
     stored: Mapping[CellKey, StoredCell],
     read: Mapping[CellKey, Cell],
-    now: float,
-    accepted: Collection[CellKey] = (),
+    differing: Mapping[CellKey, Counts],
+    newcomers: Mapping[CellKey, Newcomers],
+    occasion: Occasion,
 ) -> Restatement:
-    """A cell that has lost rows keeps its sums and is only marked, unless its loss is among the `accepted`."""
-    change = Restatement(put={key: StoredCell(*cell) for key, cell in read.items() if key not in stored})
-    if not stored:
-        return change
-    nothing = Cell(np.zeros(len(layout.names)))
-    cells = [read.get(key, nothing) for key in stored]
-    before, after = np.array([old.total for old in stored.values()]), np.array([cell.total for cell in cells])
-    predictions, counts = layout.index["predictions"], [layout.index[name] for name in layout.row_counts]
-    shares = np.where(after[:, counts] < before[:, counts], after[:, counts] / np.fmax(before[:, counts], 1), 1)
-    remaining = np.minimum(after[:, predictions], before[:, predictions] * shares.min(axis=1))
-    shrank = remaining < before[:, predictions]
-    reached = layout.index.get("reached_back")
-    lost_sight = after[:, reached] < before[:, reached] if reached else np.zeros(len(cells), dtype=bool)
-    facts = zip(
-        remaining.tolist(), shrank.tolist(), lost_sight.tolist(), layout.agree(before, after).tolist(), strict=True
-    )
-
-    for (key, old), cell, (left, is_smaller, has_lost_sight, agrees) in zip(stored.items(), cells, facts, strict=True):
-        mark: tuple[float | None, float | None] = None, None
-        if key in accepted:
-            if cell is nothing:
-                change.drop.append(key)
-                continue
-        elif is_smaller:
-            cell, agrees, mark = Cell(old.total, old.parts), True, _mark(old, left, now)
-        elif has_lost_sight:
-            cell = _with_look_back(layout, cell, old)
-            agrees, mark = bool(layout.agree(old.total, cell.total)), _mark(old, cell.total.item(predictions), now)
-        if old.remaining is not None and old.lost_at is None and mark[0] is None:
-            change.reopen.add(key[0])
-        if not agrees or not _same_parts(layout, old.parts, cell.parts):
-            change.put[key] = StoredCell(*cell, *mark)
-        elif mark != (old.remaining, old.lost_at):
-            change.marks[key] = mark
+    """`differing` is from `changed`, and `newcomers` has those of its cells for which stamps tell what has come."""
+    filled = 0 if occasion.is_backlog else occasion.now
+    added = {key: StoredCell(*cell, (filled, filled)) for key, cell in read.items() if key not in stored}
+    change = Restatement(added, before=stored)
+    for key, counts in differing.items():
+        old, live, (had, has) = stored[key], read.get(key, sheets.nothing), counts
+        filled_at = (
+            filled if has[PREDICTIONS] > 2 * had[PREDICTIONS] else old.filled_at[PREDICTIONS],
+            filled if has[ACTUALS] > 2 * had[ACTUALS] else old.filled_at[ACTUALS],
+        )
+        if not (old.departed or has_lost(counts) or key in newcomers or occasion.holds_scales):
+            change.put[key] = StoredCell(*live, filled_at)
+            continue
+        rows = _row_change(sheets, old.live.total, live.total, newcomers.get(key), occasion)
+        found = list(old.departures)
+        if found and (rows.back + rows.unsure + rows.new).any():
+            found = departures.after_return(sheets, found, old.live, live, rows)
+            if rows.back.any() or len(found) < len(old.departures):
+                filled_at = old.filled_at
+        if rows.lost.any() or (occasion.holds_scales and had == has and _only_scales_differ(sheets, old.live, live)):
+            found.append(departures.departure(sheets, old.live, live, rows, occasion.now))
+        new = departures.counted(sheets, live, found, filled_at, occasion.final_at(key[1]))
+        enter(sheets.layout, change, key, old, new)
     return change
 
 
-def purge_reach(profile: Profile) -> int:
-    """The newest bucket whose losses are the source's own retention.
-
-    From the oldest bucket on, add up what is lost minus what is still there. The purge reaches to where that total
-    peaks above zero, and on through the unbroken run of buckets that lost rows; with no peak, to the oldest only.
-    """
-    peak = _peak(profile)
-    return int(profile.buckets[0 if peak is None else _end_of_run(profile, peak)])
-
-
-def purge_reach_after_remapping(profile: Profile, oldest_in_source: int) -> int:
-    """The same where a new mapping may itself have taken rows from every bucket, which must not pass for a purge."""
-    peak = _peak(profile)
-    if peak is not None:
-        left_before, left_after = profile.remaining[: peak + 1].sum(), profile.remaining[peak + 1 :].sum()
-        if left_before < min(left_after, profile.stored[: peak + 1].sum() / 5):
-            run = _end_of_run(profile, peak)
-            return int(profile.buckets[run if run + 1 < len(profile.buckets) else peak])
-    return oldest_in_source - 1
+def enter(layout: Layout, change: Restatement, key: CellKey, old: StoredCell, new: StoredCell) -> None:
+    """Add a cell to a restatement, under what it does to the figures."""
+    predictions = layout.index["predictions"]
+    if not new.total[predictions]:
+        change.drop += [key] if old.total[predictions] or not new.departed else []
+        change.noted |= {key: new} if new.departed else {}
+    elif layout.agree(old.total, new.total) and _same_parts(layout, old.parts, new.parts):
+        change.noted[key] = new
+    else:
+        change.put[key] = new
 
 
-def _peak(profile: Profile) -> int | None:
-    total = (profile.stored - 2 * profile.remaining).cumsum()
-    return int(total.argmax()) if total.max() > 0 else None
+def _row_change(
+    sheets: Sheets, before: Floats, after: Floats, newcomers: Newcomers | None, occasion: Occasion
+) -> RowChange:
+    """A row with a new stamp may be new, revised or back, so it is taken for new only where that is clear."""
+    had, has = sheets.rows(before), sheets.rows(after)
+    new, stamped = np.zeros(3), np.full(3, np.inf)
+    if newcomers:
+        new[:LOOK_BACK], stamped[:LOOK_BACK] = newcomers.new or (0, 0), newcomers.stamped
+        stamped[LOOK_BACK] = np.inf if any(newcomers.stamped) else 0
+        # Where no older row is left, a few rows are stragglers, and about as many as before are a reload.
+        is_all_stamped, are_few = (stamped >= has) & (had > 0), 2 * has < had
+        are_stragglers = is_all_stamped & are_few & [newcomers.new is None, newcomers.has_own_actuals, False]
+        new = np.where(is_all_stamped & ~are_few, 0, np.where(are_stragglers, has, np.minimum(new, has)))
+        new[LOOK_BACK] = has[LOOK_BACK] * new[ACTUALS] // max(has[ACTUALS], 1)
+    lost, gained = np.maximum(had - has + new, 0), np.maximum(has - new - had, 0)
+    if sheets.shared:  # a pair that is no longer scored shares nothing with the benchmark either
+        unscored = before[sheets.index["n"]] - after[sheets.index["n"]] - lost[ACTUALS]
+        lost[LOOK_BACK] = max(lost[LOOK_BACK] - max(unscored, 0), 0)
+    unsure = np.minimum(gained, np.maximum(stamped - new, 0))
+    is_all = not occasion.is_remapping and not (newcomers and any(newcomers.stamped))
+    return RowChange(lost, new, gained - unsure, unsure, is_all)
 
 
-def _end_of_run(profile: Profile, start: int) -> int:
-    intact = np.flatnonzero(profile.remaining[start + 1 :] >= profile.stored[start + 1 :])
-    return start + int(intact[0]) if len(intact) else len(profile.buckets) - 1
+def _only_scales_differ(sheets: Sheets, before: Cell, after: Cell) -> bool:
+    own = np.where(sheets.place == LOOK_BACK, before.total, after.total)
+    return _agree(sheets.layout, before.total, own) and not _agree(sheets.layout, before.total, after.total)
 
 
-def _mark(old: StoredCell, remaining: float, now: float) -> tuple[float, float | None]:
-    return remaining, old.lost_at if remaining == old.remaining or old.lost_at is not None else now
-
-
-def _with_look_back(layout: Layout, cell: Cell, old: StoredCell) -> Cell:
-    """The new sums, but the old ones where these rest on earlier actuals that the source no longer has."""
-    columns = np.array([layout.index[name] for name in layout.looks_back])
-    total, parts = cell.total.copy(), cell.parts
-    total[columns] = old.total[columns]
-    if parts is not None and old.parts is not None:
-        parts = parts.copy()
-        _, mine, theirs = np.intersect1d(parts[:, 0], old.parts[:, 0], return_indices=True)
-        parts[np.ix_(mine, columns + 1)] = old.parts[np.ix_(theirs, columns + 1)]
-    return Cell(total, parts)
+def _agree(layout: Layout, first: Floats, second: Floats) -> bool:
+    return bool(layout.agree(np.nan_to_num(first), np.nan_to_num(second)).all())
 
 
 def _same_parts(layout: Layout, first: Floats | None, second: Floats | None) -> bool:

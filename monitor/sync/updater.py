@@ -35,11 +35,12 @@ class Updater:
         self._has_read_all = False
         self._just_read: list[BucketRange] = []
 
-    def catch_up(self, now: float, recent: Callable[[], Sequence[BucketRange]]) -> None:
+    def catch_up(self, now: float, recent: Callable[[], Sequence[BucketRange]], window_end: int | None = None) -> None:
         """Read what is new. `recent` gives what to read in any case, where some table has no `arrived`."""
         self._has_read_all, self._just_read = False, []
         self.source.open()
-        self._drop_expired(now)
+        self._copier.begin_cycle()
+        self._reach_back(window_end)
         if self.source.files:
             self._follow_files(self.source.files, now)
         else:
@@ -54,9 +55,19 @@ class Updater:
             self._has_read_all = whole_round and bool(self.settings.audit.seconds) and not self.source.files
 
     def settle_losses(self, now: float, *, at_once: bool) -> None:
-        self._losses.repairs = 0
-        self._losses.settle(now, at_once=at_once, has_read_all=self._has_read_all)
-        self.repairs += self._losses.repairs
+        self.repairs += self._losses.settle(now, at_once=at_once, has_read_all=self._has_read_all)
+        self._copier.end_cycle(now)
+
+    def drop_expired(self, window_end: int | None) -> None:
+        """Drop what lies more than `keep` before the earliest end of a model's windows."""
+        if not self.settings.keep or window_end is None or self._kept_from(window_end) <= self._copier.oldest:
+            return
+        self.progress.kept_from = oldest = self._kept_from(window_end)
+        with self._stored.write(self.progress) as connection:
+            bucket_sums.drop_before(self._stored, oldest)
+            reports.drop_before(connection, self._stored, self.grid.start(oldest))
+            alert_log.drop_before(connection, self._stored, self.grid.start(oldest))
+        self._cache.drop_before(oldest)
 
     def _follow_files(self, files: Files, now: float) -> None:
         added = None if self._is_remapped else files.added_since(self.progress.files)
@@ -73,7 +84,7 @@ class Updater:
         changes = self.source.changes(self.progress.cursors, now)
         self._refuse_emptied(changes.sides_with_rows)
         self._just_read = [*changes.ranges, *([] if changes.is_complete else recent())]
-        self._copier.reread(self._just_read, now)
+        self._copier.reread(self._just_read, now, changes.predicted)
         self.progress.cursors = changes.cursors
 
     @property
@@ -86,6 +97,7 @@ class Updater:
         if (stop := self.grid.last if anew else progress.unread_before) is None:
             return
         self._refuse_emptied(())
+        is_backlog = not (anew and source.files and self._stored.is_read)
         if anew:
             progress.cursors, progress.files = (
                 ({}, source.files.note) if source.files else (source.tracker.note(now), {})
@@ -93,18 +105,25 @@ class Updater:
             progress.remapped |= self._is_remapped and bool(self._stored.model_ids)
             progress.mapping, progress.unread_before = self._signature, stop
             progress.sums = list(self._stored.layout.names)
-        self._read_all(now, stop)
+        self._read_all(now, stop, is_backlog)
 
-    def _read_all(self, now: float, stop: int) -> None:
+    def _read_all(self, now: float, stop: int, is_backlog: bool) -> None:
         if unplaced := self.source.rows_without_time():
             log.warning("source %s: %d rows have no readable time, and fall in no bucket", self.settings.name, unplaced)
-        for chunk in sweep(
-            self.source, BucketRange(self._copier.oldest, stop), self._copier.cost, self._copier.reporter("reading")
-        ):
-            self._copier.absorb([chunk], now)
-            self.progress.unread_before = chunk.start  # saved with the next chunk
-        self.progress.unread_before, self._has_read_all = None, stop == self.grid.last
-        self._stored.save(self.progress)
+        copier, progress, pairs = self._copier, self.progress, self._stored.layout.index["n"]
+        is_unbounded = self.settings.keep is not None and not self._stored.model_ids
+        for chunk in sweep(self.source, BucketRange(copier.oldest, stop), copier.cost, copier.reporter("reading")):
+            copier.absorb([chunk], now, is_backlog=is_backlog)
+            progress.unread_before = chunk.start  # saved with the next chunk
+            if is_unbounded:
+                # The windows are not known yet, but twice `keep` before the newest pair will be enough.
+                scored = (b for (_, b), cell in chunk.cells.items() if cell.total[pairs] and b <= self.grid.bucket(now))
+                if (newest := max(scored, default=None)) is not None:
+                    progress.kept_from, is_unbounded = self._kept_from(self._kept_from(newest)), False
+            if chunk.start <= copier.oldest:
+                break
+        progress.unread_before, self._has_read_all = None, stop == self.grid.last
+        self._stored.save(progress)
 
     def _refuse_emptied(self, known_to_have_rows: Collection[Side]) -> None:
         mapping = self.source.mapping
@@ -114,13 +133,16 @@ class Updater:
             elif side in self.progress.held_rows:
                 raise SourceError(f"{mapping.relation(side).title} is empty, though it held rows before")
 
-    def _drop_expired(self, now: float) -> None:
-        keep = self.settings.keep
-        self._copier.oldest = self.grid.bucket(now - keep.seconds) if keep else self.grid.first
-        if keep and self._copier.oldest != self.progress.kept_from:
-            self.progress.kept_from = self._copier.oldest
-            with self._stored.write(self.progress) as connection:
-                bucket_sums.drop_before(self._stored, self._copier.oldest)
-                reports.drop_before(connection, self._stored, self.grid.start(self._copier.oldest))
-                alert_log.drop_before(connection, self._stored, self.grid.start(self._copier.oldest))
-            self._cache.drop_before(self._copier.oldest)
+    def _kept_from(self, window_end: int) -> int:
+        assert self.settings.keep
+        return self.grid.bucket(self.grid.start(window_end) - self.settings.keep.seconds)
+
+    def _reach_back(self, window_end: int | None) -> None:
+        """Where `keep` has grown or the windows have moved back, have the older rows read."""
+        progress = self.progress
+        if progress.kept_from is None or (self.settings.keep and window_end is None):
+            return
+        kept_from = self._kept_from(window_end) if self.settings.keep and window_end is not None else self.grid.first
+        if kept_from < progress.kept_from:
+            progress.unread_before = max(progress.kept_from, progress.unread_before or self.grid.first)
+            progress.kept_from = kept_from

@@ -224,10 +224,11 @@ def test_buckets_past_final_after_never_shrink(project, sqlite):
     assert totals(project.cycle(NOW, once=True)) == (39, 39)
 
 
-def test_keep_drops_old_history_for_good(project, sqlite):
-    fill(project, sqlite, hours=40, audit="10s", windows=["2h"], keep="970h")
+def test_keep_counts_from_the_end_of_the_windows_and_drops_what_is_older(project, sqlite):
+    fill(project, sqlite, hours=40, audit="10s", windows=["2h"], keep="10h")
     assert totals(project) == (40, 40)
-    assert totals(project.cycle(NOW + 120 * MINUTE).cycle(NOW + 121 * MINUTE)) == (32, 32)
+    add(sqlite, 500, hour(42), 500)
+    assert totals(project.cycle(NOW + 120 * MINUTE).cycle(NOW + 121 * MINUTE)) == (29, 29)
 
 
 def test_a_changed_mapping_rereads_the_source_and_keeps_older_history(project, sqlite):

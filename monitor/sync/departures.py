@@ -1,0 +1,149 @@
+"""One cell's departed sums: how rows depart and return, and which of the sums count. Pure."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from monitor.base.times import DAY
+from monitor.metrics.sums import Cell, Floats
+from monitor.store.cells import (
+    ACTUALS,
+    LOOK_BACK,
+    PREDICTIONS,
+    Departed,
+    Departure,
+    Loss,
+    StoredCell,
+    from_sheet,
+    to_sheet,
+)
+from monitor.sync.sheets import Sheets, ratio
+
+
+class RowChange(NamedTuple):
+    """What happened to a cell's rows between two reads. Each array has a count for each place that rows depart from."""
+
+    lost: Floats
+    new: Floats
+    back: Floats  # gained with an old stamp: these rows have been here before
+    unsure: Floats  # gained, and either new or back
+    is_all: bool  # whether nothing else is known to have changed
+
+
+def departure(sheets: Sheets, before: Cell, after: Cell, change: RowChange, now: float) -> Departure:
+    old, new = to_sheet(*before), to_sheet(*after)
+    only_lost = change.is_all and not (change.back + change.unsure).any()
+    if only_lost and sheets.may_be_part_of(before.total, after.total):
+        sheet = sheets.subtract(old, new)
+    else:  # the difference would cancel whatever else has changed
+        sheet = sheets.share_lost(old, new, change.lost)
+        if change.lost[LOOK_BACK] and not change.lost[:LOOK_BACK].any():
+            sheet = sheets.scale(sheets.subtract(old, new), np.array([0, 0, 1]))
+    return Departure(Loss(now, change.lost.tolist(), [0, 0, 0], change.new.tolist()), sheet)
+
+
+def after_return(
+    sheets: Sheets, departures: Sequence[Departure], before: Cell, after: Cell, change: RowChange
+) -> list[Departure]:
+    """Rows that are surely back take their departed sums' place. Those that may be are only noted."""
+    found, back, unsure = list(departures), change.back, change.unsure
+    if not found[-1].loss.is_settled:  # a reload may give its rows new keys
+        unsure = unsure + change.new
+    gained = sheets.subtract(to_sheet(*after), to_sheet(*before))
+    # A restore brings back what retention took, and a reload what has just vanished.
+    order = sorted(range(len(found)), key=lambda i: (found[i].loss.is_settled, found[i].loss.verdict != "retention"))
+    for position in order:
+        loss, sheet = found[position]
+        rows, regained = np.array(loss.rows), np.array(loss.regained)
+        if np.allclose(change.back + change.unsure + change.new, rows) and _same_errors(
+            sheets, sheet[0, 1:], gained[0, 1:]
+        ):
+            return found[:position] + found[position + 1 :]
+        if (taken := np.minimum(back, rows)).any():
+            is_exact = change.is_all and np.array_equal(taken, change.back + change.unsure)
+            if is_exact and sheets.may_be_part_of(sheet[0, 1:], gained[0, 1:]):
+                sheet = sheets.subtract(sheet, gained)
+            else:
+                sheet = sheets.scale(sheet, 1 - ratio(taken, rows))
+            rows, back = rows - taken, back - taken
+        noted = unsure * (rows > 0) if position == order[-1] else np.clip(rows - regained, 0, unsure)
+        unsure = unsure - noted
+        found[position] = Departure(loss._replace(rows=rows.tolist(), regained=(regained + noted).tolist()), sheet)
+    return [new for new, old in zip(found, departures, strict=True) if any(new.loss.rows) or not any(old.loss.rows)]
+
+
+def still_gone(loss: Loss) -> Floats:
+    """For each place, the share of the lost rows that has not returned.
+
+    A few gained rows are stragglers, while half as many as were lost are a reload or a restore. Late actuals are
+    common, though, so long after a loss of actuals alone it takes about as many as were lost.
+    """
+    rows, regained = np.array(loss.rows), np.add(loss.regained, 0 if loss.is_settled else loss.hidden)
+    is_return = 2 * regained >= rows
+    is_return[LOOK_BACK] = True
+    if loss.is_settled:
+        is_alike = rows[ACTUALS] >= 5 and abs(regained[ACTUALS] - rows[ACTUALS]) <= rows[ACTUALS] / 10
+        is_return[ACTUALS] = is_alike or (rows[PREDICTIONS] > 0 and is_return[PREDICTIONS])
+    return 1 - is_return * ratio(regained, rows)
+
+
+def counts(loss: Loss, final_at: float) -> bool:
+    """From `final_at` on, the bucket was past `final_after`."""
+    return not loss.is_settled or loss.verdict == "retention" or (loss.at >= final_at and loss.verdict != "remapping")
+
+
+def counted(
+    sheets: Sheets, live: Cell, departures: Sequence[Departure], filled_at: tuple[float, float], final_at: float
+) -> StoredCell:
+    """The live sums plus the departed ones that count."""
+    if not departures:
+        return StoredCell(*live, filled_at)
+    cell = live
+    if kept := [sheets.scale(sheet, still_gone(loss)) for loss, sheet in departures if counts(loss, final_at)]:
+        gone = sheets.as_counted(sheets.add(kept))
+        predictions, joined = sheets.index["predictions"], sheets.index["joined"]
+        # A prediction has one actual at most, so any more are back again or have lost their prediction.
+        room = live.total[predictions] + gone[0, 1 + predictions] - live.total[joined]
+        if gone[0, 1 + joined] > room:
+            share = max(room, 0) / gone[0, 1 + joined]
+            gone = sheets.scale(gone, np.array([1, share, share]))
+        cell = from_sheet(sheets.add([to_sheet(*live), gone]))
+    corrected = sum(
+        sheet[0, 1 + sheets.index["n"]] * still_gone(loss)[ACTUALS]
+        for loss, sheet in departures
+        if loss.verdict != "remapping" and not counts(loss, final_at)
+    )
+    return StoredCell(*cell, filled_at, Departed(live, tuple(departures), float(corrected)))
+
+
+def after_verdicts(sheets: Sheets, departures: Sequence[Departure], losses: Sequence[Loss]) -> list[Departure]:
+    """The departures with their losses as now decided. Those that were decided alike are merged, to keep them few."""
+    found: list[Departure] = []
+    for (was, sheet), loss in zip(departures, losses, strict=True):
+        if loss.is_settled and not was.is_settled and loss.verdict != "retention":
+            # What had taken the place of older sums is itself gone, so those count again.
+            found = [
+                Departure(old._replace(regained=np.maximum(np.subtract(old.regained, loss.rows), 0).tolist()), sums)
+                for old, sums in found
+            ]
+        alike = next((i for i, (old, _) in enumerate(found) if _are_alike(old, loss)), None)
+        if alike is None:
+            found.append(Departure(loss, sheet))
+            continue
+        both = [(*found[alike], still_gone(found[alike].loss)), (loss, sheet, still_gone(loss))]
+        rows = sum(np.multiply(one.rows, share) for one, _, share in both)
+        merged = loss._replace(rows=np.asarray(rows).tolist(), regained=[0, 0, 0])
+        found[alike] = Departure(merged, sheets.add(sheets.scale(sums, share) for _, sums, share in both))
+    return found
+
+
+def _are_alike(first: Loss, second: Loss) -> bool:
+    if not (first.is_settled and second.is_settled) or first.verdict != second.verdict:
+        return False
+    return first.verdict == "retention" or first.at // DAY == second.at // DAY
+
+
+def _same_errors(sheets: Sheets, first: Floats, second: Floats) -> bool:
+    columns = [sheets.index[name] for name in ("n", "absolute", "squared", "actual_squared")]
+    return bool(np.allclose(first[columns], second[columns], rtol=1e-9, atol=0))

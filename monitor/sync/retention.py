@@ -1,0 +1,118 @@
+"""Telling retention from corrections, by where in a model's history one table has lost rows. Pure.
+
+Retention takes rows from the old end up to some age, and none after it. Every array has an entry for each bucket in
+which the table had rows, oldest first.
+"""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+from monitor.metrics.sums import Bools, Floats, Ints
+
+EMPTIED = 0.75  # a bucket that has lost this share holds only stragglers
+_PATTERN = 6  # gaps of about one length, to show that a tenant's rows are sparse
+
+
+@dataclass(frozen=True)
+class Rows:
+    live: Floats
+    kept: Floats  # taken by retention earlier, and not back since
+    lost: Floats  # to be decided
+    was_purged: Bools  # ever, though its rows may be back
+    spared: int  # how many of the newest buckets a loss must leave whole, to have stopped at some age
+    has_ended: bool = False  # the source has gone on to later buckets than these
+
+    @property
+    def had(self) -> Floats:
+        return np.maximum(self.live + self.kept + self.lost, 1e-9)
+
+
+def purged(rows: Rows) -> Bools:
+    """The buckets whose loss is retention."""
+    if not rows.lost.any():
+        return rows.lost > 0
+    share, reach = rows.lost / rows.had, _reach_from_front(rows, rows.lost > 0)
+    # Rows that went from all of history are a correction, and only what stands out from them can be retention.
+    is_lost = share > _background(rows, share, reach)
+    positions = np.arange(len(share))
+    found = is_lost & (positions <= _reach_from_front(rows, is_lost))
+    # Behind what one tenant's retention has reached, another's must again have started from the old end.
+    if (behind := found & (positions < _front(rows))).any():
+        level = min((rows.kept[behind].sum() + EMPTIED * rows.lost[behind].sum()) / rows.had[behind].sum(), EMPTIED)
+        found &= ~behind | (positions <= _reach(rows, is_lost | (rows.live <= (1 - level) * rows.had), -1))
+    return found
+
+
+def purged_after_all(rows: Rows, found: Bools, corrected: Floats, is_recent: Bools) -> Bools:
+    """The buckets in which this loss, or an earlier correction, proves to be retention when the two are seen together.
+
+    A purge may start at its new end, or go on behind some buckets that it spares, and look like a correction at first.
+    """
+    whole = rows.had + corrected
+    is_usual = whole <= 2 * np.median(whole)  # as against a load test
+    is_candidate = is_recent if found.any() else is_recent | (rows.live <= (1 - EMPTIED) * whole)
+    together = purged(replace(rows, lost=rows.lost + corrected * (is_candidate & is_usual)))
+    if not (together & (rows.lost > 0)).any():
+        return np.zeros_like(found)
+    return together & (np.arange(len(found)) > max(np.flatnonzero(found).max(initial=-1), _front(rows)))
+
+
+def is_undone_backfill(rows: Rows, found: Bools, came_late: Bools) -> bool:
+    """Whether all that looks like retention came late: within the last day, and after the rows that now follow it."""
+    is_backfill = came_late & (rows.lost >= rows.live)
+    others = found & ~is_backfill  # it may have shared a bucket with older rows
+    return bool((found & is_backfill).any() and others.sum() <= 1 and (rows.live[others] > 0).all())
+
+
+def _front(rows: Rows) -> int:
+    return int(np.flatnonzero(rows.was_purged).max(initial=-1))
+
+
+def _reach_from_front(rows: Rows, is_lost: Bools) -> int:
+    return _reach(rows, is_lost | rows.was_purged, _front(rows))
+
+
+def _reach(rows: Rows, is_hit: Bools, known: int) -> int:
+    """The last of the hit buckets that follow one another from the old end, or from the bucket `known`. Else -1."""
+    at = np.flatnonzero(is_hit)
+    gaps = np.diff(at, prepend=-1, append=len(is_hit)) - 1  # before each hit, and after the last
+    if (last := _end_of_pattern(gaps)) is not None and at[last] >= known:
+        return int(at[last])
+    usual = np.median(rows.had)
+    # Where a purge takes only some rows of each bucket, it can miss a bucket by chance.
+    is_thinned = np.concatenate(([False, False], rows.live[at] > (1 - EMPTIED) * rows.had[at]))
+    is_chance = (gaps == 1) & is_thinned[1:] & is_thinned[:-1]
+    breaks = [i for i in np.flatnonzero((gaps > 0) & ~is_chance).tolist() if i < len(at) and at[i] > known]
+    for i, following in pairwise([*breaks, len(at)]):
+        spared = rows.live[at[i] - gaps[i] : at[i]].sum() / usual
+        if spared >= 0.5 and 10 * spared > following - i:  # too many for stragglers
+            return int(at[i - 1]) if i else -1
+    return int(at[-1]) if len(at) else -1
+
+
+def _end_of_pattern(gaps: Ints) -> int | None:
+    """The hit after which losses with recurring gaps all but stop, if there is one."""
+    longest = int(gaps.argmax())
+    if longest < _PATTERN or 5 * (len(gaps) - 1 - longest) > longest:
+        return None
+    before = np.sort(gaps[:longest])
+    return longest - 1 if gaps[longest] > 2 * before[-1] and 0 < before[-1] <= 5 * before[-_PATTERN] else None
+
+
+def _background(rows: Rows, share: Floats, reach: int) -> float:
+    """A share above any that is explained by losses that go on to the new end; 0 if there are none such."""
+    at, count = np.flatnonzero(share), len(share)
+    tail, is_emptied = count - 1 - reach, rows.live[reach] <= (1 - EMPTIED) * rows.had[reach]
+    if reach >= 0 and tail < rows.spared and not (is_emptied and (tail or rows.has_ended)):
+        sample = at[-(len(at) // 10 + 1) :]
+    elif len(sample := at[at > reach]) >= 3:
+        steps = np.diff(sample, prepend=reach, append=count)
+        is_scattered = max(steps[0], steps[-1]) <= 2 * steps[1:-1].max()
+        if not is_scattered or (len(sample) / tail) ** int((at <= reach).sum()) < 1e-3:  # too long a run for chance
+            return 0
+    else:
+        return 0
+    most = float(share[sample].max())
+    return min(2 * most, (1 + most) / 2)
