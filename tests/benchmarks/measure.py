@@ -1,6 +1,5 @@
 """What the benchmarks share: timing a command with its peak memory, a database, and printing results."""
 
-import os
 import statistics
 import subprocess
 import sys
@@ -81,10 +80,42 @@ def postgres_databases():
         yield lambda: server.create_database().replace("+psycopg", "")
 
 
-def load_workload(url, pairs=10_000_000, models=100, days=30):
-    script = (SHARED / "bench/workload.sql").read_text().replace("'30 days'", f"'{days} days'")
+def load_workload(url, pairs=10_000_000, models=100, days=30, name="workload"):
+    script = (SHARED / f"bench/{name}.sql").read_text().replace("'30 days'", f"'{days} days'")
     variables = ["-v", f"pairs={pairs}", "-v", f"models={models}", "-v", "ON_ERROR_STOP=1"]
     subprocess.run(["psql", "-q", *variables, url], input=script, text=True, check=True, capture_output=True)
+
+
+def size_argument(default):
+    return int(sys.argv[1]) if len(sys.argv) > 1 else default
+
+
+def first_run(url, **source):
+    with scratch_project() as project:
+        return command(project.configure(url=url, **source), "run", "--once")
+
+
+def cycle_seconds(project, now=None):
+    return project.cycle(now).monitor.snapshot.cycle_seconds
+
+
+class Table:
+    """Prints rows of docs/performance.md. Holds the seconds of baseline.sql: the median of `times` runs."""
+
+    def __init__(self, url, times=3):
+        self.baseline = timed(lambda: sql(url, (SHARED / "bench/baseline.sql").read_text()), times)
+        show("work", "time", "against the baseline")
+        show("---", "---", "---")
+        show("the baseline", duration(self.baseline), "")
+
+    def run(self, work, result):
+        cost = f"{duration(result.seconds)}, {result.megabytes:.0f} MB"
+        show(work, cost, f"{result.seconds / self.baseline:.2f} baselines")
+
+    def cycles(self, work, seconds):
+        median, mean = statistics.median(seconds), statistics.mean(seconds)
+        ratios = f"{self.baseline / median:.0f}× cheaper ({self.baseline / mean:.0f}×)"
+        show(work, f"{duration(median)} ({duration(mean)})", ratios)
 
 
 def sql(url, *statements):
@@ -103,7 +134,6 @@ def duration(seconds):
     return f"{seconds * 1000:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
 
 
-PAIRS = int(os.environ.get("BENCH_PAIRS", 10_000_000))
 BENCH_MAPPING = {
     "predictions": {
         **{"table": "predictions", "key": "id", "model": "model", "time": "time"},

@@ -1,21 +1,19 @@
-"""Cycles and commands against baseline.sql, on the workload of ../shared/bench: python -m tests.benchmarks.reference"""
+"""Cycles and commands on ../shared/bench/workload.sql: python -m tests.benchmarks.reference [PAIRS]"""
 
-import statistics
 from datetime import timedelta
 
 from tests.benchmarks.measure import (
     BENCH_MAPPING,
-    PAIRS,
+    Table,
     command,
-    duration,
+    cycle_seconds,
+    first_run,
     load_workload,
     postgres_databases,
     scratch_project,
-    show,
+    size_argument,
     sql,
-    timed,
 )
-from tests.world import SHARED
 
 STEP = timedelta(minutes=5)
 
@@ -35,85 +33,52 @@ def add_five_minutes(url, per_step):
     return at + 2 * STEP
 
 
-def cycle_seconds(project, now):
-    return project.cycle(now).monitor.snapshot.cycle_seconds
-
-
-def steady(project, url, per_step):
-    """The seconds of twelve cycles, so over every fill of the open bucket and one turn of the hour; and the time."""
-    for _ in range(3):
-        cycle_seconds(project, add_five_minutes(url, per_step))
-    seconds = [cycle_seconds(project, now := add_five_minutes(url, per_step)) for _ in range(12)]
-    return seconds, now
-
-
-def late_actuals(project, url, now):
+def revised(project, url, pairs, now):
     sql(
         url,
         f"""UPDATE actuals SET value = value + 1, inserted_at = (SELECT max(inserted_at) FROM actuals) + interval '1 ms'
-            WHERE prediction_id = ANY (ARRAY(SELECT ceil(random() * {PAIRS})::bigint FROM generate_series(1, 200)))""",
+            WHERE prediction_id = ANY (ARRAY(SELECT ceil(random() * {pairs})::bigint FROM generate_series(1, 200)))""",
     )
     return cycle_seconds(project, now)
 
 
-def run_from_nothing(url):
-    with scratch_project() as project:
-        return command(project.configure(url=url, audit="0s", **BENCH_MAPPING), "run", "--once")
+def audit_round(project, url, pairs, per_step):
+    """The seconds of each cycle, until the audit has found a change without a stamp at either end of the history."""
+    sql(url, f"UPDATE actuals SET value = value + 1 WHERE prediction_id IN (1, {pairs - pairs // 300})")
+    seconds, before = [], project.monitor.snapshot.repairs
+    while project.monitor.snapshot.repairs < before + 2 and len(seconds) < 300:
+        seconds.append(cycle_seconds(project, add_five_minutes(url, per_step)))
+    return seconds
 
 
-def measure(url):
-    script, per_step = (SHARED / "bench/baseline.sql").read_text(), PAIRS // (30 * 288)
-    # In turns, since the machine's speed wanders.
-    rounds = [(timed(lambda: sql(url, script)), run_from_nothing(url)) for _ in range(5)]
-    baseline = statistics.median(seconds for seconds, _ in rounds)
-    first_run = sorted((run for _, run in rounds), key=lambda run: run.seconds)[2]
-    show("work", "time", "against the baseline", "memory")
-    show("baseline.sql", duration(baseline), "", "")
-
-    def show_cycles(work, seconds):
-        median, mean = statistics.median(seconds), statistics.mean(seconds)
-        show(
-            work,
-            f"{duration(median)} (mean {duration(mean)})",
-            f"{baseline / median:.0f}× faster ({baseline / mean:.0f}×)",
-            "",
-        )
-
-    def show_run(work, result):
-        show(work, duration(result.seconds), f"{result.seconds / baseline:.2f} baselines", f"{result.megabytes:.0f} MB")
-
-    with scratch_project() as project:
-        project.configure(url=url, audit="0s", **BENCH_MAPPING)
-        show_run("the first run", first_run)
-        command(project, "run", "--once")
-        show_run("`explain` over 24h", command(project, "explain", "model-7", "--window", "24h"))
-        show_run("`check`", command(project, "check"))
-        with scratch_project() as fresh:
-            show_run("`init`", command(fresh, "init", url))
-        seconds, now = steady(project, url, per_step)
-        show_cycles("five minutes of new pairs, `audit: 0s`", seconds)
-        show_cycles("an idle cycle, `audit: 0s`", [cycle_seconds(project, now) for _ in range(25)])
-        show_cycles("200 scattered late actuals, `audit: 0s`", [late_actuals(project, url, now) for _ in range(5)])
-        project.configure(url=url, **BENCH_MAPPING)
-        show_cycles("five minutes of new pairs, default settings", steady(project, url, per_step)[0])
-
-    # The workload's models share no keys, so a rival is made from one model's predictions.
-    rival = "SELECT id, 'rival', region, time, value + 1, inserted_at FROM predictions WHERE model = 'model-7'"
-    predictions = BENCH_MAPPING["predictions"] | {
-        "table": None,
-        "query": f"SELECT * FROM predictions UNION ALL {rival}",
+def measure(url, pairs):
+    table, per_step = Table(url), pairs // (30 * 288)
+    table.run("the first run with `inputs: false`", first_run(url, inputs=False, **BENCH_MAPPING))
+    queries = {
+        name: mapping | {"table": None, "query": f"SELECT * FROM {name}"} for name, mapping in BENCH_MAPPING.items()
     }
+    table.run("the first run through a `query` on each table", first_run(url, **queries))
     with scratch_project() as project:
-        project.configure(url=url, audit="0s", predictions=predictions, actuals=BENCH_MAPPING["actuals"])
-        show_run(
-            "the first run through a `query`, where no key is known to be unique", command(project, "run", "--once")
-        )
-        show_run(
-            "`compare` over 24h, on that query", command(project, "compare", "model-7", "rival", "--window", "24h")
+        table.run("`init`", command(project, "init", url))
+    with scratch_project() as project:
+        project.configure(url=url, **BENCH_MAPPING)
+        table.run("the first run", command(project, "run", "--once"))
+        table.run("`check`", command(project, "check"))
+        table.run("`explain` over 24h", command(project, "explain", "model-7", "--window", "24h"))
+        project.cycle(add_five_minutes(url, per_step))
+        seconds = audit_round(project, url, pairs, per_step)
+        table.cycles(f"a cycle with five minutes of new pairs; a round of the audit is {len(seconds)} cycles", seconds)
+
+        project.configure(url=url, audit="0s", **BENCH_MAPPING)
+        seconds = [cycle_seconds(project, now := add_five_minutes(url, per_step)) for _ in range(14)]
+        table.cycles("the same with `audit: 0s`", seconds[2:])
+        table.cycles("an idle cycle, `audit: 0s`", [cycle_seconds(project, now) for _ in range(25)])
+        table.cycles(
+            "a cycle with 200 scattered revisions, `audit: 0s`", [revised(project, url, pairs, now) for _ in range(7)]
         )
 
 
 if __name__ == "__main__":
     with postgres_databases() as new_database:
-        load_workload(url := new_database(), PAIRS)
-        measure(url)
+        load_workload(url := new_database(), pairs := size_argument(10_000_000))
+        measure(url, pairs)
