@@ -8,6 +8,7 @@ from monitor.base.times import Duration
 from monitor.setup import identity, timing, values
 from monitor.setup.cadence import Cadence, find_cadence
 from monitor.setup.choices import Choices
+from monitor.setup.features import find_features
 from monitor.setup.join import FEW, Joiner
 from monitor.setup.lines import key_of_lines
 from monitor.setup.places import Chosen
@@ -90,6 +91,7 @@ def draft_source(chosen: Chosen, choices: Choices) -> Draft:
     predictions |= {"models": predicted.columns} if predicted.are_models else {"value": prediction, "model": models}
     predictions |= {"version": version, "issued": issued, "arrived": arrived}
     predictions |= {"quantiles": predicted.quantiles, "quantile_level": chosen.level}
+    predictions["features"] = find_features(p, {*taken, *key}, own_time, None if a else actual)
     return Draft(cadence, predictions, actuals, segments, time in key, reasons)
 
 

@@ -26,6 +26,7 @@ from monitor.source.files.csv.cells import Ambiguous
 from monitor.source.files.csv.roles import ROW
 from monitor.source.reader import Source
 
+_LISTS = ("models", "features")  # written as lists even with one item, as more may follow
 _FILE_OPTIONS = ("date-format", "decimal")
 
 
@@ -132,7 +133,11 @@ def _source(chosen: Chosen, draft: Draft, directory: Path, choices: Choices) -> 
         elif has_home:
             spelling = {key.replace("-", "_"): choices.given.get(key) for key in _FILE_OPTIONS}
             keys = {"file": relative(home.origin.files[0], directory), **spelling, **keys}
-        return {key: v[0] if isinstance(v, list) and len(v) == 1 else v for key, v in keys.items() if v or v == 0}
+        return {
+            key: v[0] if isinstance(v, list) and len(v) == 1 and key not in _LISTS else v
+            for key, v in keys.items()
+            if v or v == 0
+        }
 
     predictions = section(p, draft.predictions, has_home=True)
     if draft.predictions["key"] == [ROW]:

@@ -2,16 +2,34 @@
 
 from collections.abc import Iterator
 
-from monitor.base.times import roughly
+from monitor.base.times import iso, roughly
 from monitor.history.sums_cache import timing_of
 from monitor.setup.finding import Finding
+from monitor.store.losses import departed_spans
 from monitor.store.source_store import SourceStore
 
-_SHOWN = 8
+_SHOWN, _SPANS = 8, 50
 
 
 def learnt(stored: SourceStore) -> Iterator[Finding]:
     yield from _usual_delay(stored)
+    yield from _departed(stored)
+
+
+def _departed(stored: SourceStore) -> Iterator[Finding]:
+    if not (spans := departed_spans(stored)):
+        return
+    rows = [
+        {"from": iso(span.start), "to": iso(span.stop), "pairs": span.pairs}
+        | {"taken_for": "retention: they count" if span.counts else "a correction: they do not count"}
+        for span in spans[-_SPANS:]
+    ]
+    kept = sum(span.pairs for span in spans if span.counts)
+    summary = (
+        f"{kept:,} pair(s) count although the source no longer has their rows. "
+        f"`rebuild {stored.name} --from TIME --to TIME` takes the source's word for a span"
+    )
+    yield Finding("departed rows", "ok", summary, kept, rows)
 
 
 def _usual_delay(stored: SourceStore) -> Iterator[Finding]:

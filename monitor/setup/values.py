@@ -12,12 +12,11 @@ from monitor.setup.words import says, says_only, stem
 from monitor.source.schema.fields import Kind
 
 _NOT_MEASURES = words.NO_VALUE | words.MODEL | {"at", "date", "timestamp"}
-_CALENDAR = frozenset({"year", "month", "week", "day", "hour", "t", "step", "weekday"})
 
 
 def is_measure(column: str) -> bool:
     is_aside = says(column, _NOT_MEASURES) and not (says(column, words.MODEL) and says(column, words.PREDICTED))
-    return not (is_aside or says_only(column, _CALENDAR) or words.is_identifier(column))
+    return not (is_aside or says_only(column, words.CALENDAR) or words.is_identifier(column))
 
 
 def prediction_score(column: str) -> float:
@@ -112,8 +111,12 @@ def resembles(table: Sample, column: str, other: str) -> bool:
 
 
 def _follows(table: Sample, column: str, prediction: str) -> bool:
-    both = pd.DataFrame({"own": table.values(column), "predicted": table.values(prediction)})
-    return resembles(table, column, prediction) and bool(both.corr()["own"]["predicted"] > 0.3)
+    return resembles(table, column, prediction) and correlation(table.values(column), table.values(prediction)) > 0.3
+
+
+def correlation(first: "pd.Series[float]", second: "pd.Series[float]") -> float:
+    """NaN, and no warning, if one is constant."""
+    return float(pd.concat([first, second], axis=1).corr().to_numpy()[0, 1])
 
 
 def _likeness(column: str, prediction: str) -> float:

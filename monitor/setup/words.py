@@ -25,6 +25,7 @@ PRICE = _set("price cost")
 IDENTIFIER = _set("id uuid guid key code no number nbr sku ref")
 ROW_INDEX = ("index", "__index_level_0__", "Unnamed: 0")  # as pandas saves a frame's own
 SERIES = _set("store shop item product dept department region zone site location station meter node sery")
+CALENDAR = _set("year month week day hour t step weekday")
 HORIZON = _set("horizon lead step")
 
 TARGET_TIME = _set("target valid for delivery period ds end")

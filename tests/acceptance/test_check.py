@@ -159,3 +159,14 @@ def test_usual_delay_is_shown_once_it_is_learnt(project, sqlite):
     sqlite.create("a", "ref text, truth float, written instant", rows)
     assert "usual delay" not in findings(configure(project, sqlite))
     assert findings(project.cycle(hour(240)))["usual delay"]["value"] == pytest.approx(5 * 3600, rel=0.2)
+
+
+def test_spans_that_rest_on_deleted_rows_are_shown(project, sqlite):
+    fill(sqlite)
+    configure(project, sqlite).once()
+    sqlite.execute("DELETE FROM p WHERE id < 'k3'")
+    found = findings(project.once())["departed rows"]
+    assert [(row["from"], row["to"], row["pairs"]) for row in found["rows"]] == [
+        ("2024-03-04T00:00:00Z", "2024-03-04T03:00:00Z", 3)
+    ]
+    assert (found["value"], "rebuild s --from" in found["summary"]) == (3, True)
