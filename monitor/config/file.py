@@ -57,8 +57,6 @@ def _describe(fault: Any, data: Any) -> str:
     if isinstance(cause, Misplaced):
         place += f".{cause.path}"
     message = str(cause) if cause else _MESSAGES.get(fault["type"], fault["msg"].replace("Input should", "must"))
-    if re.search(r"actuals\.url$", place):
-        message = "a source has one URL, as the join runs there. Trino joins across engines (docs/sources.md)"
     if found := re.match(r"\.sources\[(\d+)\]\.alerts\[(\d+)\]", place):
         rule = data["sources"][int(found[1])]["alerts"][int(found[2])]
         place += f' (rule "{rule["name"]}")' if isinstance(rule, dict) and "name" in rule else ""

@@ -7,6 +7,7 @@ from typing import Annotated, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
+from sqlalchemy import URL
 
 from monitor.base.errors import UsageError, did_you_mean
 from monitor.base.grid import Grid
@@ -14,7 +15,7 @@ from monitor.base.times import DAY, Duration, parse_instant
 from monitor.config.alerts import ALERT_LABELS, BUILT_IN, AlertOptions, Mute, Switch, matches
 from monitor.config.notify import Route
 from monitor.config.rules import Rule
-from monitor.config.tables import Actuals, Forecast, Predictions
+from monitor.config.tables import Actuals, Forecast, Predictions, Table
 from monitor.config.values import WEEKDAYS, Address, Column, Misplaced, OneOrMore, Section, Span, Url, Weekday, Zone
 from monitor.metrics import Catalog
 
@@ -131,6 +132,15 @@ class SourceSettings(Section):
     def alert_names(self) -> list[str]:
         return [*BUILT_IN, *(rule.name for rule in self.alerts)]
 
+    @property
+    def common_url(self) -> URL | None:
+        """That of the one database that holds all of the source's tables, if one does."""
+        urls = {self.url_of(table) for table in (self.predictions, self.actuals) if table.origins}
+        return urls.pop() if len(urls) == 1 else None
+
+    def url_of(self, table: Table) -> URL | None:
+        return None if table.file else table.url or self.url
+
     def built_in(self, name: str) -> AlertOptions | None:
         """None if that alert is turned off."""
         options: AlertOptions | None = getattr(self, name)
@@ -167,14 +177,9 @@ class SourceSettings(Section):
 
     @model_validator(mode="after")
     def _check_origin(self) -> Self:
-        in_files = self.predictions.file is not None
-        if self.actuals.origins and in_files != (self.actuals.file is not None):
-            raise ValueError(
-                "predictions and actuals are in different engines, and the join runs in one. "
-                "Export both to files, or query both through Trino (docs/sources.md)"
-            )
-        if not in_files and self.url is None:
-            raise Misplaced("url", "is required, unless the tables are files")
+        for table in (self.predictions, self.actuals):
+            if (table.table or table.query) and not self.url_of(table):
+                raise Misplaced("url", "is required, unless each table has its own `url` or `file`")
         return self
 
     @model_validator(mode="after")
@@ -278,7 +283,8 @@ class Settings(Section):
             raise Misplaced("interval", "must be above 0")
         if self.store.get_backend_name() not in ("sqlite", "postgresql"):
             raise Misplaced("store", "must be a SQLite or a PostgreSQL URL")
-        if self.store.drivername == "sqlite" and any(source.url == self.store for source in self.sources):
+        urls = [source.url_of(table) for source in self.sources for table in (source.predictions, source.actuals)]
+        if self.store.drivername == "sqlite" and self.store in urls:
             raise Misplaced("store", "is also a source, and a source is never written to. Choose another file")
         return self
 

@@ -126,6 +126,16 @@ def parse_url(text: str, directory: Path = Path()) -> URL:
     return url
 
 
+def parse_path(text: str, directory: Path = Path()) -> Path:
+    """An absolute path, or one in an object store, whose first part is then `s3:`. No message quotes it."""
+    scheme = re.match(r"(\w+)://", text)
+    if not scheme:
+        return (directory / Path(text).expanduser()).absolute()
+    if not re.fullmatch(r"s3a?://[\w.-]+(/.*)?", text):
+        raise ValueError("must be a local path, or as in s3://bucket/folder with any credentials in the environment")
+    return Path("s3:", text[scheme.end() :])
+
+
 def parse_address(value: Any) -> tuple[str, int]:
     host, _, port = _text(value).rpartition(":")
     if not port.isdigit() or int(port) > 65535:
@@ -151,4 +161,4 @@ Zone = Annotated[ZoneInfo, PlainValidator(_zone)]
 TimeText = Annotated[str, PlainValidator(_time_text)]  # kept as text: its zone is the source's
 Address = Annotated[tuple[str, int], PlainValidator(parse_address)]
 Url = Annotated[URL, PlainValidator(lambda value, info: parse_url(_text(value), _directory(info)))]
-FilePath = Annotated[Path, PlainValidator(lambda v, info: (_directory(info) / Path(_text(v)).expanduser()).absolute())]
+FilePath = Annotated[Path, PlainValidator(lambda v, info: parse_path(_text(v), _directory(info)))]
