@@ -13,7 +13,7 @@ from monitor.metrics.sums import Chunk
 from monitor.source.changes.tracker import Changes, ChangeTracker
 from monitor.source.db.connection import Database, Rejected, Rows
 from monitor.source.db.relations import find_relation
-from monitor.source.files.file_sets import Files
+from monitor.source.files.local_tables import LocalTables
 from monitor.source.pairing.join import Scope
 from monitor.source.pairing.pairs import spans_for
 from monitor.source.schema.fields import NUMBERS, Kind, Side
@@ -36,11 +36,8 @@ class Source:
 
     def __init__(self, settings: SourceSettings) -> None:
         self.settings = settings
-        in_files = settings.predictions.file is not None
-        url = URL.create("duckdb") if in_files else settings.url
-        assert url
-        self.database = Database(url, settings.timeout.seconds)
-        self.files = Files(self.database, settings) if in_files else None
+        self.database = Database(settings.common_url or URL.create("duckdb"), settings.timeout.seconds)
+        self.files = None if settings.common_url else LocalTables(self.database, settings)
         self._inspected_at: float | None = None
         self.may_merge_models = False  # into `(other)`, whose sums only a read of all models gives
 
@@ -65,6 +62,8 @@ class Source:
 
     def close(self) -> None:
         self.database.close()
+        if self.files:
+            self.files.close()
 
     def _inspect(self) -> None:
         settings, database = self.settings, self.database

@@ -14,6 +14,7 @@ from sqlalchemy import func, select
 from monitor.base.sql import constant, divide
 from monitor.source.changes.cursor import MARK_ROWS, Cursor, News, is_below
 from monitor.source.changes.stamps import StampColumn
+from monitor.source.schema.fields import NUMBERS
 
 log = logging.getLogger(__name__)
 _BLOCKS = 500
@@ -56,6 +57,20 @@ class RestartWatch:
         rows = select(block.label("block"), (stamp - block * constant(width)).label("rest")).subquery().c
         found = self._stamps.database.rows(select(rows.block, func.count(), func.sum(rows.rest)).group_by(rows.block))
         return {str(int(number)): [int(count), float(rest)] for number, count, rest in found}
+
+
+def restart_watches(columns: Sequence[StampColumn], source: str) -> dict[str, RestartWatch]:
+    return {stamps.name: RestartWatch(stamps, source) for stamps in columns if stamps.kind in NUMBERS}
+
+
+def advance(
+    stamps: StampColumn, watch: RestartWatch | None, saved: dict[str, Any] | None, now: float, *, fresh: bool = False
+) -> tuple[dict[str, Any], list[News]]:
+    """The state to save next, and all news since the saved one."""
+    old = Cursor.from_json(saved) if saved else Cursor()
+    cursor, news = stamps.advance(old, now, fresh=fresh)
+    state, below = watch.advance(saved or {}, old, cursor) if watch else ({}, [])
+    return cursor.to_json() | state, [*filter(None, [news]), *below]
 
 
 def changed_blocks(before: Blocks, after: Blocks, width: int) -> list[News]:

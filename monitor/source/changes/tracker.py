@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 from sqlalchemy import Select
 
 from monitor.base.sql import Sql
-from monitor.source.changes.cursor import Cursor, News
-from monitor.source.changes.restart import RestartWatch
+from monitor.source.changes.cursor import News
+from monitor.source.changes.restart import advance, restart_watches
 from monitor.source.changes.stamps import StampColumn, stamp_columns
 from monitor.source.db.connection import Database, Rows
 from monitor.source.pairing.actuals import season_reach
 from monitor.source.pairing.join import Scope
-from monitor.source.schema.fields import NUMBERS, Kind, Side
+from monitor.source.schema.fields import Kind, Side
 from monitor.source.schema.names import model_name
 
 log = logging.getLogger(__name__)
@@ -59,8 +59,8 @@ class ChangeTracker:
             for field in dict.fromkeys(usable)
             for column in stamp_columns(database, mapping.relation(field.side), scope.time_column(field))
         ]
-        self._restarts = {c.name: RestartWatch(c, scope.settings.name) for c in self._columns if c.kind in NUMBERS}
         self.is_complete = stamps[0] in usable and (stamps[1] in usable or not mapping.actuals)
+        self._restarts = restart_watches(self._columns, scope.settings.name)
         self._statements: dict[Hashable, Select[Any]] = {}
 
     def note(self, now: float) -> dict[str, Any]:
@@ -90,11 +90,7 @@ class ChangeTracker:
     def _advance(
         self, stamps: StampColumn, saved: dict[str, Any] | None, now: float, *, fresh: bool = False
     ) -> tuple[dict[str, Any], list[News]]:
-        old = Cursor.from_json(saved) if saved else Cursor()
-        cursor, news = stamps.advance(old, now, fresh=fresh)
-        watch = self._restarts.get(stamps.name)
-        state, below = watch.advance(saved or {}, old, cursor) if watch else ({}, [])
-        return cursor.to_json() | state, [*filter(None, [news]), *below]
+        return advance(stamps, self._restarts.get(stamps.name), saved, now, fresh=fresh)
 
     def reach_of(self, new_rows: Mapping[Side, Sql]) -> list[BucketRange]:
         """What the rows that pass these filters bear on."""
