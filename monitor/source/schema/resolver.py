@@ -36,6 +36,12 @@ def resolve(database: Database, settings: SourceSettings, predictions: Relation,
     return _Resolver(database, settings, predictions, actuals).mapping()
 
 
+def resolve_stamp(database: Database, settings: SourceSettings, relation: Relation, side: Side) -> Field | None:
+    """A table's `arrived` column alone, for a table that is copied to another engine."""
+    key, table = ("predictions", settings.predictions) if side == "p" else ("actuals", settings.actuals)
+    return _Resolver(database, settings, relation, relation).stamp(table.arrived, f"{key}.arrived")
+
+
 def _no_actual(like: Field) -> Field:
     return like.derived("without an actual", cast(null(), String), Kind.UNKNOWN)
 
