@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from monitor.base.errors import SourceError
 from monitor.history.sums_cache import SumsCache
 from monitor.source.changes.tracker import BucketRange
-from monitor.source.files.file_sets import Files
+from monitor.source.files.local_tables import LocalTables
 from monitor.source.reader import Source
 from monitor.source.schema.fields import Side
 from monitor.store import alert_log, bucket_sums, reports
@@ -69,12 +69,12 @@ class Updater:
             alert_log.drop_before(connection, self._stored, self.grid.start(oldest))
         self._cache.drop_before(oldest)
 
-    def _follow_files(self, files: Files, now: float) -> None:
-        added = None if self._is_remapped else files.added_since(self.progress.files)
-        if added:
+    def _follow_files(self, files: LocalTables, now: float) -> None:
+        ranges = None if self._is_remapped else files.changes_since(self.progress.files, self.source.tracker.reach_of)
+        if ranges:
             self.progress.files = {}  # so that a kill before all added files are read leads to a full read
-        self._finish_full_read(now, anew=added is None)
-        self._copier.reread(self.source.tracker.reach_of(added or {}), now)
+        self._finish_full_read(now, anew=ranges is None)
+        self._copier.reread(ranges or [], now)
         self.progress.files = files.note
 
     def _follow_stamps(self, now: float, recent: Callable[[], Sequence[BucketRange]]) -> None:
