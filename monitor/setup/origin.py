@@ -9,7 +9,8 @@ from sqlalchemy import URL, make_url
 
 from monitor.base.drivers import BACKENDS, backend_of, secret_keys
 from monitor.base.errors import UsageError
-from monitor.config.values import parse_url
+from monitor.config.values import parse_path, parse_url
+from monitor.source.files.listing import is_remote, spelled
 
 _VARIABLE = "MONITOR_SOURCE_URL"
 
@@ -23,11 +24,14 @@ class Origin:
     export: str = ""  # the command that sets the variable, where it is not set yet
 
 
-def find_origin(places: list[str], directory: Path) -> Origin:
+def find_origin(places: list[str], directory: Path, variable: str = _VARIABLE) -> Origin:
     """`directory` is the configuration's."""
     urls = [_database_url(place) for place in places]
     if not any(urls):
-        return Origin(files=tuple(Path(place).expanduser().absolute() for place in places))
+        try:
+            return Origin(files=tuple(map(parse_path, places)))
+        except ValueError as error:
+            raise UsageError(f"the file: {error}") from None
     if len(places) > 1:
         raise UsageError(
             "predictions and actuals must be in one database, or both in files, as the join runs in one engine. "
@@ -45,18 +49,20 @@ def find_origin(places: list[str], directory: Path) -> Origin:
     if holders := sorted(name for name, value in os.environ.items() if value == text and re.fullmatch(r"\w\w+", name)):
         return Origin(url, variable=holders[0])
     masked = given.update_query_dict(dict.fromkeys(secrets, "PASSWORD")).render_as_string().replace("***", "PASSWORD")
-    return Origin(url, variable=_VARIABLE, export=f"export {_VARIABLE}='{masked}'")
+    return Origin(url, variable=variable, export=f"export {variable}='{masked}'")
 
 
 def relative(path: Path, directory: Path) -> str:
     """A path inside the configuration's folder moves with it."""
-    if not path.is_relative_to(directory.absolute()):
-        return str(path)
+    if is_remote(path) or not path.is_relative_to(directory.absolute()):
+        return spelled(path)
     inside = str(path.relative_to(directory.absolute()))
     return f"./{inside}" if inside.startswith("~") else inside
 
 
 def _database_url(place: str) -> URL | None:
+    if place.startswith(("s3://", "s3a://")):
+        return None
     if "://" in place or (re.search(r":.*@|password=", place) and not Path(place).exists()):
         try:
             return parse_url(place)

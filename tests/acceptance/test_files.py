@@ -214,7 +214,9 @@ def test_csv_partitions_become_columns(project):
 
 def test_only_changed_files_are_loaded_again(project, monkeypatch):
     loaded, original = [], csv_table.load_cells
-    monkeypatch.setattr(csv_table, "load_cells", lambda *given: loaded.append(given[1].name) or original(*given))
+    monkeypatch.setattr(
+        csv_table, "load_cells", lambda *given: loaded.extend(file.path.name for file in given[1]) or original(*given)
+    )
     write(project, "in/a.csv", CLEAN)
     write(project, "in/b.csv", f"{HEADER}\n024,3,2024-01-14,5,1\n")
     configure(project, "in/*.csv").cycle().cycle()

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime
 from typing import Any
@@ -11,9 +11,11 @@ from sqlalchemy import URL, Connection, Double, Engine, Select, String, case, ca
 from sqlalchemy import text as plain_sql
 
 from monitor.base.sql import Sql, constant
+from monitor.source.db.export import Batch, batch_of
 
 NUMBER_PATTERN = r"^ *[-+]?([0-9]{1,99}[.]?[0-9]{0,99}|[.][0-9]{1,99})([eE][-+]?0?[0-9]{1,2})? *$"
 SYSTEM_SCHEMAS = "'information_schema', 'pg_catalog', 'mysql', 'performance_schema', 'sys'"
+_BATCH_ROWS = 50_000
 MOST_CONNECTIONS = 6  # to one server, for all sources together
 SHARED_POOL = {"pool_size": MOST_CONNECTIONS, "max_overflow": -1, "query_cache_size": 5000}
 
@@ -83,6 +85,13 @@ class Dialect(ABC):
     @abstractmethod
     def interrupt(self, driver_connection: Any) -> None:
         """From another thread, make the server drop the running statement. Never raises."""
+
+    def export(self, connection: Connection, statement: Select[Any]) -> Iterator[Batch]:
+        """Any number of rows, without holding them all."""
+        with connection.execute(statement, execution_options={"stream_results": True}) as result:
+            are_instants = [self.is_instant(column) for column in result.cursor.description]
+            for rows in result.partitions(_BATCH_ROWS):
+                yield batch_of(rows, are_instants)
 
     def table_names(self, connection: Connection, schema: str | None) -> list[str]:
         inspector = inspect(connection)

@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import date, datetime
 from typing import Any
@@ -14,14 +14,17 @@ from sqlalchemy import (
     String,
     cast,
     event,
+    false,
     func,
     literal_column,
+    select,
 )
 from sqlalchemy import text as plain_sql
 
 from monitor.base.drivers import CONNECT_TIMEOUT, open_engine, sever
 from monitor.base.sql import ONE, ZERO, Sql, only, quoted
 from monitor.source.db.dialects.base import NUMBER_PATTERN, SHARED_POOL, SYSTEM_SCHEMAS, Dialect
+from monitor.source.db.export import NULL, NUMERIC, Batch
 
 # One cast that fails would fail the whole statement, so this admits only days and times that exist.
 _DAY = "(0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31"
@@ -34,11 +37,18 @@ _ISO_PATTERN = (
 _LOOSE_TEXT = (
     "SELECT to_regtype('citext') IS NOT NULL OR EXISTS (SELECT FROM pg_collation WHERE NOT collisdeterministic)"
 )
+_EXPORTED_TYPES = {  # DuckDB's, by the number of PostgreSQL's
+    **dict.fromkeys((20, 21, 23), "BIGINT"),
+    **dict.fromkeys((700, 701), "DOUBLE"),
+    **{16: "BOOLEAN", 17: "BLOB", 1082: "DATE", 1083: "TIME", 1114: "TIMESTAMP", 1184: "TIMESTAMPTZ", 1700: NUMERIC},
+}
+_BATCH_BYTES = 8 << 20
 
 
 class Postgres(Dialect):
     gains_from_key_range = True  # else it reads all actuals for each chunk, or descends their index for each row
     _has_loose_text: bool | None = None  # whether the database has a type or collation that takes `Eta` for `eta`
+    driver_packages = ("psycopg",)
     row_number = "p.tableoid || '/' || p.ctid"
     # Unlike information_schema, this has materialized views and can leave partitions out.
     columns_query = (
@@ -100,6 +110,25 @@ class Postgres(Dialect):
             driver_connection.cancel_safe(timeout=1)
         with suppress(Exception):  # it may be closed by now
             sever(driver_connection.fileno())
+
+    def export(self, connection: Connection, statement: Select[Any]) -> Iterator[Batch]:
+        """By COPY, which makes no Python object of any value."""
+        described = connection.execute(statement.where(false())).cursor.description
+        types = [_EXPORTED_TYPES.get(column[1], "VARCHAR") for column in described]
+        columns = zip(statement.subquery().c, types, strict=True)
+        compiled = select(*(cast(own, String) if kind == "VARCHAR" else own for own, kind in columns)).compile(
+            connection
+        )
+        connection.exec_driver_sql("SET LOCAL bytea_output = hex; SET LOCAL client_encoding = UTF8")
+        text = bytearray()
+        cursor: Any = connection.connection.cursor()
+        with cursor.copy(f"COPY ({compiled}) TO STDOUT (FORMAT csv, NULL '{NULL}')", compiled.params) as copy:
+            for row in copy:
+                text += row
+                if len(text) > _BATCH_BYTES:
+                    yield Batch(types, text)
+                    text = bytearray()
+        yield Batch(types, text)
 
     def is_passing(self, error: BaseException) -> bool:
         # By class: a lost connection, a standby's conflict, no memory or disk, a shutdown, a system error.

@@ -34,7 +34,7 @@ class _Read(threading.local):
 
 
 class SqliteFile:
-    """Holds this process's readers of one file. The system knows them as one, and so a writer cannot get between them."""
+    """Holds this process's readers of one file. They share one lock, so a writer cannot get in between them."""
 
     _handle: BinaryIO
 
@@ -104,7 +104,8 @@ class SqliteFile:
             deadline = time.monotonic() + timeout
             while time.monotonic() < deadline:
                 try:
-                    return fcntl.lockf(self._handle, fcntl.LOCK_SH | fcntl.LOCK_NB, *_READERS_BYTES)
+                    fcntl.lockf(self._handle, fcntl.LOCK_SH | fcntl.LOCK_NB, *_READERS_BYTES)
+                    return
                 except (BlockingIOError, PermissionError):
                     time.sleep(0.005)
             raise SourceError(f"{self.path}: database is locked")

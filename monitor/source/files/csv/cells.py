@@ -1,5 +1,7 @@
-"""One file's cells as text, and the questions that settle how to read them."""
+"""The cells of some files as text, and the questions that settle how to read them."""
 
+import glob
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +15,7 @@ _NULLS = ("na", "n/a", "#n/a", "<na>", "null", "none", "nil", "nat", "missing", 
 class Ambiguous(ConfigError):
     """A file can be read in more than one way. The table key `key` settles it."""
 
-    def __init__(self, path: Path, doubt: str, key: str, choices: dict[str, str]) -> None:
+    def __init__(self, path: str, doubt: str, key: str, choices: dict[str, str]) -> None:
         ways = " or ".join(f'`{key}: "{choice}"` ({meaning})' for choice, meaning in choices.items())
         super().__init__(f"{path}: {doubt}. Beside `file`, set {ways}")
         self.path, self.doubt, self.key, self.choices = path, doubt, key, choices
@@ -27,14 +29,24 @@ def identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+def path_list(paths: Sequence[Path]) -> str:
+    """DuckDB would take a name with brackets for a pattern."""
+    return "[" + ", ".join(literal(glob.escape(str(path))) for path in paths) + "]"
+
+
 @dataclass(frozen=True)
 class Cells:
     """One column. Its `sql` is trimmed text, and NULL where the cell is empty."""
 
     connection: Any
-    path: Path
+    titles: Sequence[str]  # of the files, by the number in the column `file`
     name: str
     sql: str
+
+    @property
+    def path(self) -> str:
+        """For errors. Files that fail together are loaded apart, until the one to blame is alone."""
+        return self.titles[0]
 
     @property
     def is_null(self) -> str:
@@ -51,6 +63,16 @@ class Cells:
 
     def count(self, condition: str) -> int:
         return int(self.ask(f"SELECT count(*) FROM {CELLS} WHERE {condition}")[0][0])
+
+    def by_file(self, condition: str, among: str) -> list[tuple[str, str, int, int]]:
+        """For each file with cells that meet the condition: its title, one such cell, and both conditions' counts."""
+        if self.first(condition) is None:
+            return []
+        rows = self.ask(
+            f"SELECT file, first({self.sql}) FILTER ({condition}), count(*) FILTER ({condition}), "
+            f"count(*) FILTER ({among}) FROM {CELLS} GROUP BY file ORDER BY file"
+        )
+        return [(self.titles[file], cell, count, others) for file, cell, count, others in rows if count]
 
     def all_match(self, pattern: str) -> bool:
         return self.first(f"CASE WHEN {self.matches(pattern)} THEN false ELSE NOT {self.is_null} END") is None

@@ -1,61 +1,50 @@
 """Where a CSV file's table begins, and what separates its fields."""
 
 import csv
-import gzip
 import io
-import zlib
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
-from itertools import islice
-from pathlib import Path
+from itertools import islice, takewhile
 
 from monitor.base.errors import SourceError
 
 _SEPARATORS = ",;\t|"
-_HEAD_CHARACTERS, _HEAD_ROWS = 500_000, 60
+_HEAD_ROWS = 60
 
 
 @dataclass(frozen=True)
 class CsvLayout:
     separator: str
     skip: int  # the lines up to the first row of data
-    names: tuple[str, ...]  # "" for a column without one
+    header: tuple[str, ...]  # "" for a column without a name
     width: int  # of the widest row seen, with its trailing separators
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        """pandas and R leave the first columns, their index, unnamed. These get the names that pandas would give."""
+        count = len(list(takewhile(lambda name: not name, self.header)))
+        is_taken = "index" in map(str.casefold, self.header)
+        first = ["index"] if count == 1 and not is_taken else [f"level_{number}" for number in range(count)]
+        return (*first, *self.header[count:])
 
-def is_compressed(path: Path) -> bool:
-    return path.suffix.lower() == ".gz"
 
-
-def not_utf8(path: Path) -> SourceError:
-    return SourceError(f"{path}: is not UTF-8 text. Save it as CSV in UTF-8, or as Parquet")
-
-
-def find_layout(path: Path, wanted: Collection[str]) -> CsvLayout:
+def find_layout(title: str, head: str, wanted: Collection[str]) -> CsvLayout:
     """The header is the row with the most of the `wanted` names (casefolded), or else the first full row."""
-    head = _head(path)
     options = [option for separator in _SEPARATORS if (option := _best_header(head, separator, wanted))]
     if not options:
-        raise SourceError(f"{path}: has no header row. Is it still being written?")
+        raise SourceError(f"{title}: has no header row. Is it still being written?")
     layout = max(options, key=lambda option: option[0])[1]
     for name, count in Counter(name.casefold() for name in layout.names).items():
         if count > 1 and name in wanted:
-            raise SourceError(f'{path}: has {count} columns named "{name}". Rename all but one')
+            raise SourceError(f'{title}: has {count} columns named "{name}". Rename all but one')
     return layout
 
 
-def _head(path: Path) -> str:
-    try:
-        with (gzip.open if is_compressed(path) else open)(path, "rt", encoding="utf-8-sig") as file:
-            head = str(file.read(_HEAD_CHARACTERS))
-            while is_compressed(path) and file.buffer.read(1 << 20):
-                pass  # to its checksum, as DuckDB takes a file that was cut short for a whole one
-    except UnicodeDecodeError:
-        raise not_utf8(path) from None
-    except (EOFError, zlib.error, gzip.BadGzipFile):
-        raise SourceError(f"{path}: is not a complete gzip file. Is it still being written?") from None
-    return head
+def has_layout(head: str, layout: CsvLayout) -> bool:
+    """A quick test for the many files that one program wrote."""
+    lines = head.split("\n", layout.skip)[layout.skip - 1 : layout.skip]
+    return [line.replace('"', "") for line in lines] == [layout.separator.join(layout.header)]
 
 
 def _best_header(head: str, separator: str, wanted: Collection[str]) -> tuple[tuple[int, int, int], CsvLayout] | None:

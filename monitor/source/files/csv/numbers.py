@@ -1,4 +1,4 @@
-"""Numbers as people write them: 1234.5, 1,234.5, 1.234,5 and 1 234,5."""
+"""Numbers as people write them: 1234.5, 1,234.5, 1.234,5 and 1 234,5; (4.5) and 4.5- for -4.5."""
 
 import logging
 from dataclasses import replace
@@ -9,13 +9,15 @@ from monitor.source.files.csv.cells import Ambiguous, Cells, literal
 log = logging.getLogger(__name__)
 _SPACES = " \u00a0\u202f\u2009'’"
 _OTHER = {".": ",", ",": "."}
-_EITHER = r"[-+−]?[1-9]\d{0,2}[.,]\d{3}"
+_EITHER = r"[-+−(]?[1-9]\d{0,2}[.,]\d{3}[-)]?"
+_LEDGER_MINUS = r"\(.*\)|.*-"
 _NOT_FINITE = r"(?i)[-+]?(nan|inf|infinity)"
 
 
 def _spelling(mark: str) -> str:
     grouped = rf"[1-9]\d{{0,2}}([{_OTHER[mark]}{_SPACES}]\d{{2,3}})*[{_OTHER[mark]}{_SPACES}]\d{{3}}"
-    return rf"[-+−]?((\d+|{grouped})([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?"
+    size = rf"((\d+|{grouped})([{mark}]\d*)?|[{mark}]\d+)"
+    return rf"[-+−]?{size}([eE][-+]?\d+)?|\({size}\)|{size}-"
 
 
 ANY_NUMBER = f"{_spelling('.')}|{_spelling(',')}|{_NOT_FINITE}"
@@ -56,22 +58,27 @@ def assumed_mark(cells: Cells, separator: str) -> str:
 def number_sql(cells: Cells, mark: str) -> str:
     """NULL for a null spelling. Other text is NaN, so that its pair is left out and counted."""
     narrow = replace(cells, sql=f"translate({cells.sql}, '０１２３４５６７８９．，－', '0123456789.,-')")
-    plain = f"translate({narrow.sql}, {literal('−' + mark + _OTHER[mark] + _SPACES)}, '-.')"
+    signs = f"CASE WHEN {narrow.matches(_LEDGER_MINUS)} THEN '-' ELSE '' END"
+    plain = (
+        f"{signs} || translate(rtrim({narrow.sql}, '-'), {literal('−' + mark + _OTHER[mark] + _SPACES + '()')}, '-.')"
+    )
     spelled = f"CASE WHEN {narrow.matches(_spelling(mark))} THEN TRY_CAST({plain} AS DOUBLE) END"
     direct = f"TRY_CAST({cells.sql} AS DOUBLE)"
     if mark == ",":
         direct = f"CASE WHEN NOT contains({cells.sql}, '.') THEN TRY_CAST(replace({cells.sql}, ',', '.') AS DOUBLE) END"
     if cells.first(f"CASE WHEN {direct} IS NULL THEN NOT {cells.is_null} END") is None:
         return direct  # many times quicker
-    return f"coalesce({direct}, {spelled}, CASE WHEN NOT {cells.is_null} THEN 'NaN'::DOUBLE END)"
+    flag = f"CASE lower({cells.sql}) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END"
+    return f"coalesce({direct}, {spelled}, {flag}, CASE WHEN NOT {cells.is_null} THEN 'NaN'::DOUBLE END)"
 
 
 def report_strays(cells: Cells, number: str) -> None:
     stray = f"CASE WHEN isnan({number}) THEN NOT {cells.matches(_NOT_FINITE)} END"
-    if cell := cells.first(stray):
-        count = cells.count(stray)
-        if count > 1 and cells.first(f"isfinite({number})") is None:
+    found = cells.by_file(stray, f"isfinite({number})")
+    for title, cell, count, numbers in found:
+        if count > 1 and not numbers:
             raise SourceError(
-                f"{cells.path}: {cells.quote(cell)} is not a number, nor is any other. Convert it with {{sql: …}}"
+                f"{title}: {cells.quote(cell)} is not a number, nor is any other. Convert it with {{sql: …}}"
             )
-        log.warning("%s: %d cell(s) such as %s are not numbers, and are left out", cells.path, count, cells.quote(cell))
+    for title, cell, count, _ in found:
+        log.warning("%s: %d cell(s) such as %s are not numbers, and are left out", title, count, cells.quote(cell))

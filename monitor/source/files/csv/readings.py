@@ -1,4 +1,4 @@
-"""From one file's cells to typed values."""
+"""From cells to typed values."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ class Habits:
 
 
 class Reader:
-    """A column that proves nothing itself follows the rest of its file, and then the other files, if those agree."""
+    """A column that proves nothing itself follows the rest of its files, and then the other files, if those agree."""
 
     def __init__(self, usage: Usage, separator: str, others: Collection[Habits]) -> None:
         self.usage, self.separator, self.habits = usage, separator, Habits()
@@ -39,6 +39,9 @@ class Reader:
 
     def _column(self, cells: Cells, role: Role | None, mark: str | None, order: str | None) -> Readings:
         text = {TEXT: f"CASE WHEN {cells.sql} NOT IN ('NULL', '\\N') THEN {cells.sql} END"}
+        if role is Role.KEY:  # pandas writes the id 106 as 106.0 if its column has a gap
+            whole = f"regexp_replace({cells.sql}, '^(-?\\d+)\\.0$', '\\1')"
+            return {TEXT: f"CASE WHEN suffix({cells.sql}, '.0') THEN {whole} ELSE {text[TEXT]} END"}
         if role is Role.LABEL:
             return text
         if cells.first(f"NOT {cells.is_null}") is None:
@@ -76,6 +79,7 @@ class Reader:
         return {NUMBER: sql}
 
     def _times(self, cells: Cells, known_order: str | None) -> Readings:
+        cells = times.starts(cells)
         found = times.read_times(cells, self.usage.date_format, known_order)
         times.report_unread(cells, found)
         if found.order:

@@ -8,11 +8,13 @@ from zoneinfo import ZoneInfo
 from monitor.config import Column, SourceSettings, Table
 
 ROW = "_row"  # a column that every file has: a different value for each row
+FOLDER = "_folder"  # another: the name of the file's own folder
 FILE = "mm_file"  # another, for us alone: the same value for all rows of a file
 
 
 class Role(Enum):
     LABEL = auto()
+    KEY = auto()
     STAMP = auto()  # a number or a time
     NUMBER = auto()
     TIME = auto()
@@ -30,6 +32,8 @@ class Usage:
     zone: ZoneInfo = field(default_factory=lambda: ZoneInfo("UTC"))
     date_format: str | None = None
     decimal: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
 
     def role(self, name: str) -> Role | None:
         if not self.roles and not self.expressions:
@@ -44,7 +48,7 @@ class Usage:
         required: list[Column | None] = []
         for table in tables:
             key = p.key if table is p else settings.actual_key
-            uses += [(Role.TIME if at == settings.time_in_key else Role.LABEL, part) for at, part in enumerate(key)]
+            uses += [(Role.TIME if at == settings.time_in_key else Role.KEY, part) for at, part in enumerate(key)]
             uses += [(Role.TIME, table.time), (Role.NUMBER, table.value), (Role.STAMP, table.arrived)]
             required += [*key, table.time, *table.values]
             if table is p:
@@ -65,4 +69,6 @@ class Usage:
             next((table.timezone for table in tables if table.timezone), settings.timezone),
             next((table.date_format for table in tables if table.date_format), None),
             next((table.decimal for table in tables if table.decimal), None),
+            next((table.encoding for table in tables if table.encoding), None),
+            next((table.sheet for table in tables if table.sheet), None),
         )

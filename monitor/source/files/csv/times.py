@@ -2,7 +2,7 @@
 
 import logging
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import lru_cache
 from itertools import product
@@ -27,6 +27,9 @@ _DIGIT_FORMATS = {
     _DAY_DIGITS + r"\d{6}": "%Y%m%d%H%M%S",
 }
 _SHORT_DATE = r"\d{1,2}[-/.]\d{1,2}[-/.]\d{2,4}\b.*"
+_DATE = r"\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}"
+_SPAN = rf"(.*\d:\d\d\S*(?: [AP]M)?)(?: \(\w+\))? [-–] .*\d.*|({_DATE}) [-–] {_DATE}|({ISO_DATE}[^/]*)/{ISO_DATE}.*"
+_EARLIEST_EPOCH = 1e7  # smaller numbers count years, days or periods
 
 _MONTHS = ("%b", "%B")
 _PLAIN_DATES = (
@@ -72,19 +75,27 @@ def read_times(cells: Cells, given: str | None, known_order: str | None) -> Time
 def report_unread(cells: Cells, times: Times) -> None:
     """A stray cell costs its row. Many, or one that puts the order of day and month in doubt, cost the file."""
     unread = f"CASE WHEN {times.is_unread} THEN NOT {cells.is_null} END"
-    if not (cell := cells.first(unread)):
-        return
-    count, filled = cells.count(unread), cells.count(f"NOT {cells.is_null}")
-    doubtful = cells.first(f"CASE WHEN {cells.matches(_SHORT_DATE)} THEN {unread} END")
-    if doubtful or count == filled or count > max(2, filled / 10):
-        raise ConfigError(
-            f"{cells.path}: {cells.quote(doubtful or cell)} cannot be read as a time. "
-            'Beside `file`, set `date_format` to its spelling, as in `date_format: "%d/%m/%Y %H:%M"`'
-        )
-    log.warning("%s: %d cell(s) such as %s are not times", cells.path, count, cells.quote(cell))
+    found = cells.by_file(unread, f"NOT {cells.is_null}")
+    doubtful = cells.first(f"CASE WHEN {cells.matches(_SHORT_DATE)} THEN {unread} END") if found else None
+    for title, cell, count, filled in found:
+        if doubtful or count == filled or count > max(2, filled / 10):
+            raise ConfigError(
+                f"{title}: {cells.quote(doubtful or cell)} cannot be read as a time. "
+                'Beside `file`, set `date_format` to its spelling, as in `date_format: "%d/%m/%Y %H:%M"`'
+            )
+    for title, cell, count, _ in found:
+        log.warning("%s: %d cell(s) such as %s are not times", title, count, cells.quote(cell))
+
+
+def starts(cells: Cells) -> Cells:
+    """The same, with a span such as `14.03.2026 00:00 - 14.03.2026 01:00` cut to its start."""
+    if cells.first(f"CASE WHEN length({cells.sql}) > 17 THEN {cells.matches(_SPAN)} END") is None:
+        return cells
+    return replace(cells, sql=f"regexp_replace({cells.sql}, {literal(f'^(?:{_SPAN})$')}, '\\1\\2\\3')")
 
 
 def looks_like_times(cells: Cells, given: str | None) -> bool:
+    cells = starts(cells)
     first = [cell for (cell,) in cells.ask(f"SELECT {cells.sql} FROM {CELLS} WHERE NOT {cells.is_null} LIMIT 20")]
     texts = [cell for cell in first if not re.fullmatch(NUMERIC, cell)]
     return 2 * sum(bool(given and _fits(cell, given)) or bool(_formats_for(_neutral(cell))) for cell in texts) > len(
@@ -108,13 +119,19 @@ def _from_numbers(cells: Cells, given: str | None) -> Times:
     for pattern, form in _DIGIT_FORMATS.items() if given != EPOCH else ():
         if cells.all_match(pattern + r"|\D*"):
             return _by_formats(cells, [form])
-    ((size,),) = cells.ask(f"SELECT median(abs({number})) FROM (FROM {CELLS} WHERE {number} IS NOT NULL LIMIT 1000)")
+    sizes = f"SELECT median(abs({number})) AS size FROM {CELLS} GROUP BY file"
+    ((size, largest),) = cells.ask(f"SELECT min(size), max(size) FROM ({sizes})")
+    if largest > 5 * size:
+        raise SourceError(f'{cells.path}: the files count the column "{cells.name}" in different units')
     if given == SPREADSHEET and size < 1e6:
         return Times(local=f"try(TIMESTAMP '1899-12-30' + to_seconds(round({number} * 86400)))")
     if given != EPOCH and (20_000 < size < 80_000 or 1900 < size < 2100):
         likely = {"%Y": "a year"} if size < 2100 else {SPREADSHEET: "days since 1900"}
         doubt = f"{cells.quote(cells.first(f'{number} IS NOT NULL'))} is a number that can be read as two times"
         raise Ambiguous(cells.path, doubt, "date_format", likely | {EPOCH: "seconds since 1970"})
+    if given != EPOCH and size < _EARLIEST_EPOCH:
+        example = cells.quote(cells.first(f"{number} IS NOT NULL"))
+        raise ConfigError(f"{cells.path}: {example} is too small for an epoch time. Convert it with {{sql: …}}")
     per_second = next((unit for unit in (1, 10**3, 10**6) if size < 1e11 * unit), 10**9)
     return Times(instant=f"try(make_timestamptz(CAST({number} * {1e6 / per_second} AS BIGINT)))")
 
