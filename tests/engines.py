@@ -22,6 +22,7 @@ class TwoEngines:
 
     def __init__(self, first, second):
         self.dbs, self.kind, self.literal = {"p": first, "a": second}, second.kind, second.literal
+        self.url = second.url
 
     def create(self, table, *arguments, **options):
         self.dbs[table].create(table, *arguments, **options)

@@ -140,26 +140,29 @@ class TableCopy:
         if self._rows.types != self._types:  # the rows that were there may now read differently
             self._renew_note()
 
-    def _advance(self, saved: Mapping[str, Any], *, fresh: bool = False) -> tuple[dict[str, Any], list[Sql]]:
-        """The next cursors, and conditions for the rows with news."""
-        cursors, conditions = {}, []
+    def _advance(
+        self, saved: Mapping[str, Any], *, fresh: bool = False
+    ) -> tuple[dict[str, Any], list[tuple[StampColumn, News]]]:
+        """The next cursors, and the news since these."""
+        cursors, everything = {}, []
         for stamps in self._stamps:
             watch = self._watches.get(stamps.name)
             cursors[stamps.name], found = advance(stamps, watch, saved.get(stamps.name), time.time(), fresh=fresh)
-            conditions += [_bound(stamps, news) for news in found]
-        return cursors, conditions
+            everything += [(stamps, news) for news in found]
+        return cursors, everything
 
     def _follow_stamps(self, connection: Any) -> None:
-        cursors, conditions = self.remote.run(lambda _: self._advance(self._cursors))
+        cursors, found = self.remote.run(lambda _: self._advance(self._cursors))
         keys, own = list(map(self._sql, self._key)), [f"c{self._names.index(name)}" for name in self._key]
         lacks_key = or_(*(key.is_(None) for key in keys))
-        for is_new in conditions:
+        for stamps, news in found:
+            is_new, values = stamps.condition(news), stamps.values(news)
             labelled = (key.label(f"mm_key{position}") for position, key in enumerate(keys))
             chosen = self._source.select(self.side, *labelled).where(is_new).distinct().subquery("chosen")
             statement = self._select().select_from(chosen).where(*(k == c for k, c in zip(keys, chosen.c, strict=True)))
             old = f"EXISTS (FROM fresh WHERE {' AND '.join(f'fresh.{c} = {self._rows.table}.{c}' for c in own)})"
-            self._replace(connection, statement, old)
-            if self.remote.rows(self._source.select(self.side, ONE).where(is_new, lacks_key).limit(ONE)):
+            self._replace(connection, statement.params(values), old)
+            if self.remote.rows(self._source.select(self.side, ONE).where(is_new, lacks_key).limit(ONE), values):
                 self._replace(connection, self._select().where(lacks_key), " OR ".join(f"{c} IS NULL" for c in own))
         self._cursors = cursors
 
@@ -196,7 +199,8 @@ class TableCopy:
             return self._replace(connection, self._select().where(self._stamp().is_(None)), f"{own} IS NULL")
         bounds = [(">=", stamps.low), ("<", stamps.high)]
         old = [f"{own} IS NOT NULL", *(f"{own} {sign} {literal(str(at))}" for sign, at in bounds if at is not None)]
-        return self._replace(connection, self._select().where(_bound(self._stamps[0], stamps)), " AND ".join(old))
+        statement = self._select().where(self._stamps[0].condition(stamps)).params(self._stamps[0].values(stamps))
+        return self._replace(connection, statement, " AND ".join(old))
 
     def _replace(self, connection: Any, statement: Select[Any], old: str) -> int:
         come, gone = self._stream(statement, lambda batches: self._rows.replace(connection, batches, old, self._round))
@@ -223,10 +227,6 @@ class TableCopy:
     def _stamp(self) -> Sql:
         """In the form that ranges are of."""
         return only(self._stamps[0].condition(News(None)), self._stamps[0].sql)
-
-
-def _bound(stamps: StampColumn, news: News) -> Sql:
-    return stamps.condition(news).unique_params(stamps.values(news))
 
 
 def _is_named_in(column: Column, name: str) -> bool:
