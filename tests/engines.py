@@ -22,7 +22,7 @@ class TwoEngines:
 
     def __init__(self, first, second):
         self.dbs, self.kind, self.literal = {"p": first, "a": second}, second.kind, second.literal
-        self.url = second.url
+        self.url = self
 
     def create(self, table, *arguments, **options):
         self.dbs[table].create(table, *arguments, **options)
@@ -42,6 +42,11 @@ class TwoEngines:
 
 
 class TwoEngineProject(Project):
+    """Takes the two engines as a source's `url`, and gives each table its own."""
+
     def configure(self, db=None, top=None, **source):
-        tables = {side: db.placed(source[side]) for side in ("predictions", "actuals")}
-        return super().configure(None, top, **source | tables)
+        sources = (top or {}).get("sources") or [{"name": "s", "url": db, **source}]
+        for own in sources:
+            engines = own.pop("url")
+            own |= {side: engines.placed(own[side]) for side in ("predictions", "actuals")}
+        return super().configure(top=(top or {}) | {"sources": sources})
