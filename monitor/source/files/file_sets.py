@@ -15,7 +15,7 @@ from monitor.source.files.csv.roles import FILE, Usage
 from monitor.source.files.listing import FileState, spelled
 from monitor.source.files.parquet import ParquetTable, is_parquet
 
-FileStates = Mapping[str, FileState]  # by the name that users know each file by
+FileStates = Mapping[Path, FileState]  # by the path that users know each file by
 
 
 @contextmanager
@@ -72,7 +72,7 @@ class FileSet:
     def states(self) -> FileStates:
         try:
             paths = lakes.files_of(self.pattern, self.usage, self.database)
-            states = {title: FileState.of(path) for title, path in paths.items()}
+            states = {known: FileState.of(path) for known, path in paths.items()}
         except OSError as error:
             raise SourceError(f"{error.filename or self.title}: {error.strerror}") from None
         if not states:
@@ -86,9 +86,10 @@ class FileSet:
         return Relation(self.view, self.title, tuple(name for name, _ in self._types if name != FILE))
 
     def _query(self, connection: Any, states: FileStates) -> str:
-        text = [title for title, state in states.items() if not is_parquet(title, state)]
+        titled = {spelled(path): state for path, state in states.items()}
+        text = [title for title, state in titled.items() if not is_parquet(title, state)]
         if len(text) == len(states):
-            query = self._text.update(connection, states)
+            query = self._text.update(connection, titled)
             self._numbers = self._text.numbers
             return query
         if text:

@@ -21,21 +21,21 @@ ICEBERG_METADATA = ".metadata.json"
 
 @dataclass(frozen=True)
 class Part:
-    """Rows that never change under this title and version."""
+    """Rows that never change under this path and version."""
 
-    title: str
+    path: Path
     version: object
     copy_to: Callable[[Path], None]
     name: str = "part.parquet"  # of the copy, with any folders that stand for columns
 
 
-def files_of(pattern: Path, usage: Usage, database: Database) -> dict[str, Path]:
-    """The local files that hold the pattern's rows, by their titles."""
+def files_of(pattern: Path, usage: Usage, database: Database) -> dict[Path, Path]:
+    """The local files that hold the pattern's rows, by the paths that users know them by."""
     kind = "s3" if is_remote(pattern) else table_format(pattern, _local_names)
     if not kind:
         paths = local_matches(pattern)
         refuse_tables_above(pattern, paths, _local_names)
-        return {str(path): path for path in paths}
+        return {path: path for path in paths}
     try:
         return _copies(pattern, usage, parts_of(kind, pattern, usage, database.timeout), database)
     except MonitorError:
@@ -77,14 +77,14 @@ def _local_names(folder: Path) -> list[str]:
     return [path.name for path in folder.iterdir()] if os.access(folder, os.R_OK) and folder.is_dir() else []
 
 
-def _copies(pattern: Path, usage: Usage, parts: Iterable[Part], database: Database) -> dict[str, Path]:
+def _copies(pattern: Path, usage: Usage, parts: Iterable[Part], database: Database) -> dict[Path, Path]:
     endpoints = [value for name, value in sorted(os.environ.items()) if name.startswith("AWS_ENDPOINT_URL")]
     folder = cache_folder(_hash(pattern, endpoints, sorted(usage.roles), usage.expressions))
     before, copies = set(folder.glob("part-*")), {}
     for part in parts:
-        own = folder / f"part-{_hash(part.title, part.version)}"
+        own = folder / f"part-{_hash(part.path, part.version)}"
         before.discard(own)
-        copies[part.title] = path = own / part.name
+        copies[part.path] = path = own / part.name
         if not path.exists():
             database.refuse_closed()
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -28,14 +28,12 @@ def parts(folder: Path, usage: Usage, timeout: float) -> Iterable[Part]:
     try:
         dataset = table.to_pyarrow_dataset(filesystem=fs.SubTreeFileSystem(key_of(folder), store), schema=schema)
     except DeltaProtocolError:  # with deletion vectors or mapped columns, the library reads only the whole table
-        return [Part(spelled(folder), (version, table.version()), partial(write_mapped, schema, usage, table.scan))]
+        return [Part(folder, (version, table.version()), partial(write_mapped, schema, usage, table.scan))]
 
     def read(fragment: Any, columns: list[str]) -> Any:
         return fragment.to_batches(schema, columns)
 
     return [
-        Part(
-            f"{spelled(folder)}/{fragment.path}", version, partial(write_mapped, schema, usage, partial(read, fragment))
-        )
+        Part(folder / fragment.path, version, partial(write_mapped, schema, usage, partial(read, fragment)))
         for fragment in dataset.get_fragments()
     ]

@@ -29,7 +29,7 @@ def parts(place: Path, usage: Usage, timeout: float) -> Iterable[Part]:
 
     return [
         Part(
-            task.file.file_path,
+            Path(task.file.file_path.removeprefix("file:")),
             (metadata.current_schema_id, sorted(deletes.file_path for deletes in task.delete_files)),
             partial(write_mapped, schema, usage, partial(read, task)),
         )

@@ -16,7 +16,7 @@ from pyarrow import fs, parquet
 from monitor.source.files.csv.roles import Usage
 from monitor.source.files.lakes import Part, parts_of, refuse_tables_above, table_format
 from monitor.source.files.lakes.arrow import key_of, names_in, store_of, write_mapped
-from monitor.source.files.listing import PARQUET, S3, data_files, spelled
+from monitor.source.files.listing import PARQUET, S3, data_files
 
 
 def parts(pattern: Path, usage: Usage, timeout: float) -> Iterable[Part]:
@@ -43,7 +43,7 @@ def parts(pattern: Path, usage: Usage, timeout: float) -> Iterable[Part]:
 
     refuse_tables_above(pattern, paths, names_above)
     return [
-        Part(spelled(path), (info.size, info.mtime_ns), partial(_copy, store, info, usage), key_of(path))
+        Part(path, (info.size, info.mtime_ns), partial(_copy, store, info, usage), key_of(path))
         for path, info in zip(paths, map(objects.__getitem__, paths), strict=True)
     ]
 
