@@ -9,6 +9,7 @@ from monitor.alerts.rules import baseline_buckets, check_rule
 from monitor.alerts.stale import check_stale
 from monitor.config import SourceSettings
 from monitor.config.alerts import BUILT_IN
+from monitor.metrics import early
 from monitor.windows import Windows
 from monitor.windows.watch import Look
 
@@ -42,7 +43,8 @@ def evaluate(
             elif (alert.name, alert.metric, alert.window, alert.segment) not in wanted:
                 run.record(clear(alert, now, "Closed: its rule was changed or removed."))
     for rule in rules:
-        check_rule(run, rule, history, moments)
+        if rule.metric not in early.KEYS:  # those have their own window ends; see `Newest`
+            check_rule(run, rule, history, moments)
     if settings.drift:
         check_drift(run, history.series, moments, drift_cache or DriftCache())
     if live and settings.stale:

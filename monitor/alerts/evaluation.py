@@ -8,9 +8,10 @@ from typing import Any, Protocol, TypedDict
 from monitor.alerts.alert import Alert, AlertKey, Subject, clear
 from monitor.alerts.drift import DriftMemory, Verdict
 from monitor.alerts.incident import Incident
+from monitor.alerts.inputs.state import ColumnStatus, InputsMemory
 from monitor.alerts.mute import MutedBuckets
 from monitor.config import SourceSettings
-from monitor.metrics.sums import Floats, Ints, Series
+from monitor.metrics.sums import Floats, Ints, Series, Sums
 from monitor.windows import Tail
 from monitor.windows.watch import Memory
 
@@ -47,6 +48,7 @@ class DetectorState(TypedDict, total=False):
     stale: StaleClocks
     arrivals: Memory
     overdue: Incident
+    inputs: InputsMemory
 
 
 @dataclass
@@ -80,6 +82,8 @@ class Evaluation:
     values: dict[AlertKey, float] = field(default_factory=dict)  # their present values, in the unit of those levels
     due: float = math.inf  # when time alone, with no new data, calls for the next evaluation
     notes: dict[str, str] = field(default_factory=dict)  # for the status page, by the alert's name
+    newest: Sums | None = None  # by window, for the metrics of the predictions alone
+    columns: tuple[ColumnStatus, ...] = ()  # those that `inputs` watches
 
     @property
     def state(self) -> AlertState:

@@ -12,12 +12,13 @@ from monitor.alerts.mute import MutedBuckets
 from monitor.base.times import DAY
 from monitor.config import Period, Rule, SourceSettings
 from monitor.config.rules import SHARES
+from monitor.metrics import early
 from monitor.metrics.definition import Metric
 from monitor.metrics.sums import Floats, Ints, Sums
 from monitor.windows import Tail
 
 NOISE_MARGIN = 2.3  # standard errors by which a rise or a fall must pass its share
-_COUNTS = ("n", "matched")  # rules on these are there to tell of too few pairs, so they count predictions
+_COUNTS = ("n", "matched", *early.KEYS)  # rules on these must work with no pair at all, so they count predictions
 # The metrics that pairs still to come can only dilute, and the power of the share of known pairs by which at most.
 _DILUTION = {"sae": 0, "max_error": 0, "rmse": 0.5, "rmsle": 0.5} | dict.fromkeys(
     ("mae", "mse", "mape", "smape", "wape", "mase", "rmae", "owa", "pinball"), 1
@@ -84,7 +85,16 @@ def check_rule(run: Evaluation, rule: Rule, history: History, moments: Moments) 
         # Less than a window's worth is too shaky to be frozen as the standard.
         baselines[np.broadcast_to(lengths < np.minimum(size, muted.count(starts, stops)), len(ends))] = np.nan
 
-    table = level, current["n"], at_least, is_present, is_muted, noise, effective, baselines
+    table = (
+        level,
+        current["predictions" if metric.key in early.KEYS else "n"],
+        at_least,
+        is_present,
+        is_muted,
+        noise,
+        effective,
+        baselines,
+    )
     for i, value in enumerate(values):
         subject = Subject(run.model, rule.name, rule.severity, metric.key, window, rule.by or "", value)
         reading = _Reading(*(column[:, i].tolist() for column in table))
@@ -126,7 +136,7 @@ def _certain(metric: Metric, sums: Sums, tail: Tail, min_pairs: int) -> Floats:
 
 def _noise(metric: Metric, sums: Sums) -> tuple[Floats, Floats]:
     """One pair's relative variance, and the number of pairs that it is divided by."""
-    pairs = sums["predictions"] if metric.key == "matched" else sums.effective_pairs
+    pairs = sums["predictions"] if metric.key in ("matched", *early.KEYS) else sums.effective_pairs
     with np.errstate(all="ignore"):
         noise = 1 / metric(sums) - 1 if metric.key in SHARES else metric.noise(sums) if metric.noise else pairs * 0
     return np.nan_to_num(noise, nan=0, posinf=0), np.fmax(pairs, 1)
@@ -136,7 +146,8 @@ def _baselines(metric: Metric, sums: Sums, to_window: Floats, min_pairs: int) ->
     level = metric(sums) * (to_window[:, None] if metric.adds_up else 1)
     noise, effective = _noise(metric, sums)
     # A single pair shows no noise at all, so it cannot stand for a baseline.
-    return np.stack((np.where(sums["n"] >= max(min_pairs, 2), level, np.nan), noise / effective, noise), axis=-1)
+    count = sums["predictions" if metric.key in early.KEYS else "n"]
+    return np.stack((np.where(count >= max(min_pairs, 2), level, np.nan), noise / effective, noise), axis=-1)
 
 
 def _follow(run: Evaluation, rule: Rule, metric: Metric, subject: Subject, times: list[float], at: _Reading) -> None:
@@ -161,6 +172,7 @@ def _follow(run: Evaluation, rule: Rule, metric: Metric, subject: Subject, times
         if not low <= value <= high:
             if not alert or alert.state == "pending" or alert.clear_at is not None:
                 basis = "if the pairs still to come had no error" if is_early else pairs_text(at.pairs[i])
+                basis = basis.replace("pair", "prediction") if metric.key in early.KEYS else basis
                 against = _against(rule, metric, value, value > high, baseline[0])
                 where = f" for {subject.segment} = {subject.value}" if subject.segment else ""
                 shown = ("at least " if is_early else "") + figure(value, is_ratio=metric.is_ratio)

@@ -8,7 +8,7 @@ from monitor.base.errors import did_you_mean
 from monitor.base.times import Duration
 from monitor.config.alerts import BUILT_IN, AlertOptions, Period, matches
 from monitor.config.values import Misplaced, Number, OneOrMore, Span
-from monitor.metrics import KEYS, Catalog
+from monitor.metrics import KEYS, Catalog, early
 from monitor.metrics.definition import Metric
 
 SHARES = ("matched", "interval_coverage")
@@ -72,7 +72,7 @@ class Rule(AlertOptions):
     def find_metric(self, catalog: Catalog) -> Metric:
         if self.metric not in KEYS:
             raise Misplaced("metric", f'unknown metric "{self.metric}". {did_you_mean(self.metric, KEYS)}')
-        candidates = [metric for metric in catalog.metrics if metric.key == self.metric]
+        candidates = [metric for metric in (*catalog.metrics, *early.METRICS) if metric.key == self.metric]
         if not candidates:
             raise Misplaced("metric", f"{self.metric} needs {_NEEDS[self.metric]}")
         chosen = [metric for metric in candidates if self.interval in (None, metric.interval)]

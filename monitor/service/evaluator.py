@@ -13,6 +13,8 @@ from monitor.alerts.evaluate import evaluate, retire
 from monitor.alerts.evaluation import AlertState, DetectorState, DriftCache, Evaluation, Moments
 from monitor.alerts.source_down import SOURCE_DOWN
 from monitor.export.snapshot import ModelStatus
+from monitor.history.histograms import HistogramCache
+from monitor.history.newest import Newest
 from monitor.history.sums_cache import SumsCache
 from monitor.metrics.sums import Floats
 from monitor.service.watcher import Watcher
@@ -56,13 +58,14 @@ class _Model:
 class Evaluator:
     """Holds each model's windows and alert state, and the status that pages show for it."""
 
-    def __init__(self, source: Source, stored: SourceStore, sums: SumsCache) -> None:
+    def __init__(self, source: Source, stored: SourceStore, sums: SumsCache, histograms: HistogramCache) -> None:
         self._stored, self._sums, self.settings = stored, sums, stored.settings
         self.statuses: dict[str, ModelStatus] = {}
         self._models: dict[str, _Model] = defaultdict(_Model)
         self._position: tuple[int, int] | None = None  # the first bucket that is not eligible, and the present one
         self._newest_end: int | None = None
         self._watcher = Watcher(source, stored, sums)
+        self._newest = Newest(stored, sums, histograms)
         self.load_alerts()
 
     def load_alerts(self) -> None:
@@ -81,6 +84,7 @@ class Evaluator:
         outcome, moved = Outcome(), self._move_windows(now)
         looked = self._look(moved, now) if decide else set()
         due = moved | looked | {name for name, model in self._models.items() if model.due <= now}
+        due |= self._newest.take_changed()
         for name in due:
             model = self._models[name]
             if model.windows and model.windows.timing != model.timing:
@@ -158,7 +162,7 @@ class Evaluator:
             model.look = None
             return retire(self.settings, name, model.state, now)
         moments = Moments(np.array([now]), np.array([live.end]), tail_of(live))
-        return evaluate(
+        run = evaluate(
             self.settings,
             name,
             self._sums[name],
@@ -168,6 +172,8 @@ class Evaluator:
             look=model.look,
             drift_cache=model.drift_cache,
         )
+        self._newest.check(run, now)
+        return run
 
     def _decide(self, name: str, model: _Model, run: Evaluation, outcome: Outcome) -> None:
         outcome.alerts += run.changes
@@ -187,7 +193,15 @@ class Evaluator:
             model.trend = self._trend(name, found)
         alerts = tuple(model.state.open.values())
         self.statuses[name] = ModelStatus(
-            found, self._is_retired(found), alerts, run.watched, run.notes, model.trend, run.values
+            found,
+            self._is_retired(found),
+            alerts,
+            run.watched,
+            run.notes,
+            model.trend,
+            run.values,
+            run.newest,
+            run.columns,
         )
         return self.statuses[name]
 
