@@ -17,7 +17,7 @@ from monitor.config.notify import Route
 from monitor.config.rules import Rule
 from monitor.config.tables import Actuals, Forecast, Predictions, Table
 from monitor.config.values import WEEKDAYS, Address, Column, Misplaced, OneOrMore, Section, Span, Url, Weekday, Zone
-from monitor.metrics import Catalog
+from monitor.metrics import Catalog, early
 
 _DEFAULT_WINDOWS = tuple(Duration.parse(text) for text in ("24h", "7d", "30d"))
 
@@ -41,6 +41,7 @@ class SourceSettings(Section):
     retire_after: Span | None = None
     max_values: int = Field(20, ge=1, le=1000)
     forecast: Forecast | None = None
+    percentiles: OneOrMore[Annotated[float, Field(gt=0, lt=100)]] = Field((), max_length=10)
     drift: Switch = AlertOptions()
     inputs: Switch = AlertOptions()
     overdue: Switch = AlertOptions()
@@ -239,6 +240,8 @@ class SourceSettings(Section):
             try:
                 rule.find_metric(self.catalog)
                 self.window_of(rule)
+                if rule.by and rule.metric in early.KEYS and self.predictions.issued:
+                    raise Misplaced("by", f"{rule.metric} goes by the issue time, for which no breakdown is kept")
                 if rule.by is not None and rule.by not in self.breakdowns:
                     raise Misplaced("by", f'unknown breakdown "{rule.by}". {did_you_mean(rule.by, self.breakdowns)}')
             except ValueError as error:

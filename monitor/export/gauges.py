@@ -9,14 +9,15 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from monitor.alerts.alert import Subject
+from monitor.alerts.inputs.state import ColumnStatus
 from monitor.alerts.source_down import subject_of
 from monitor.config import SourceSettings
 from monitor.export.snapshot import ModelStatus, Snapshot
 from monitor.history.breakdowns import Parts, gauge_values
 from monitor.history.sums_cache import SumsCache
-from monitor.metrics import Catalog
+from monitor.metrics import Catalog, early
 from monitor.metrics.definition import Metric
-from monitor.metrics.sums import Label
+from monitor.metrics.sums import Label, Sums
 from monitor.windows import Windows
 
 PREFIX = "model_monitor_"
@@ -24,6 +25,7 @@ EXCLUDED, WINDOW_END = f"{PREFIX}excluded_pairs", f"{PREFIX}window_end_timestamp
 DELAY = f"{PREFIX}actuals_delay_seconds"
 FIRING, THRESHOLD = f"{PREFIX}alert_firing", f"{PREFIX}alert_threshold"
 VALUE = f"{PREFIX}alert_value"
+NULL_RATIO, SCORE = f"{PREFIX}input_null_ratio", f"{PREFIX}input_score"
 Lines = dict[str, str]  # by family
 
 
@@ -36,6 +38,9 @@ _ALL = Catalog.of(levels=(0.1, 0.9), season=True, benchmark=True).metrics
 HELP = {
     **{family(metric): f"{metric.help}, over the window." for metric in _ALL},
     **{family(m, segment=True): f"{m.help}, for one value of a breakdown." for m in _ALL if m.has_segment_gauge},
+    **{family(metric): f"{metric.help}, over the window that ends with the newest." for metric in early.METRICS},
+    NULL_RATIO: "The share of the newest day's predictions in which the column is NULL.",
+    SCORE: "How unlike its past the column is. The alert `inputs` fires at 1.",
     EXCLUDED: "Pairs left out of some or all metrics, by reason.",
     WINDOW_END: "Where the model's windows end.",
     DELAY: "How long the model's actuals usually take.",
@@ -61,6 +66,7 @@ class SourceGauges:
         self._heads: dict[str, tuple[str, list[str]]] = {}
         self._alert_heads: dict[str, dict[Subject, str]] = {}
         self._drawn: dict[str, Windows] = {}  # the windows that each model's lines show
+        self._columns: dict[str, tuple[ColumnStatus, ...]] = {}  # and the columns
         self._lines: dict[str, dict[str, str]] = {family: {} for family in HELP}
         self._joined: dict[str, bytes] = {}
         self._rewritten: set[str] = set()  # the families that must be joined anew
@@ -69,7 +75,7 @@ class SourceGauges:
         """A model that is gone (None) or retired loses its lines."""
         shown = {model: status for model, status in changed.items() if status and not status.is_retired}
         for model in changed.keys() - shown.keys():
-            for kept in (self._heads, self._alert_heads, self._drawn):
+            for kept in (self._heads, self._alert_heads, self._drawn, self._columns):
                 kept.pop(model, None)
             self._put(model, dict.fromkeys(HELP, ""))
         moved = {model: s.windows for model, s in shown.items() if s.windows is not self._drawn.get(model)}
@@ -81,6 +87,10 @@ class SourceGauges:
         self._drawn |= moved
         for model, status in shown.items():
             self._put(model, self._alerts(model, status))
+            if status.columns is not self._columns.get(model):
+                self._columns[model] = status.columns
+                self._put(model, self._inputs(model, status.columns))
+        self._put_newest({model: status.newest for model, status in shown.items() if status.newest})
 
     def text(self) -> dict[str, bytes]:
         """By family."""
@@ -123,6 +133,21 @@ class SourceGauges:
                 own[WINDOW_END] = _samples(WINDOW_END, [head], [self.settings.grid.start(found.end)])
             own[DELAY] = _samples(DELAY, [head], [found.timing.delay]) if found.timing else ""
         return dict(zip(models, lines, strict=True))
+
+    def _put_newest(self, models: Mapping[str, Sums]) -> None:
+        if models:
+            sums = Sums(next(iter(models.values())).layout, np.array([own.values for own in models.values()]))
+            for metric in early.METRICS:
+                name = family(metric)
+                for model, values in zip(models, metric(sums).tolist(), strict=True):
+                    self._put(model, {name: _samples(name, self._heads_of(model)[1], values)})
+
+    def _inputs(self, model: str, columns: Sequence[ColumnStatus]) -> Lines:
+        heads = [f"{self._heads_of(model)[0]},{label_text(column=column.name)}" for column in columns]
+        return {
+            NULL_RATIO: _samples(NULL_RATIO, heads, [column.null_ratio for column in columns]),
+            SCORE: _samples(SCORE, heads, [column.score for column in columns]),
+        }
 
     def _segments(self, model: str, by_window: Sequence[Parts], labels: Mapping[int, Label]) -> Lines:
         heads, rows = [], []

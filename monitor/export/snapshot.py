@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from monitor.alerts.alert import Alert, AlertKey, Subject
+from monitor.alerts.inputs.state import ColumnStatus
 from monitor.config import SourceSettings
+from monitor.metrics.sums import Sums
 from monitor.windows import Windows
 
 
@@ -17,6 +19,8 @@ class ModelStatus:
     notes: Mapping[str, str]
     trend: tuple[float, ...] = ()  # MAE over equal slices of the longest window, NaN where there is none
     values: Mapping[AlertKey, float] = field(default_factory=dict)  # of the alerts, at present
+    newest: Sums | None = None  # by window, for the metrics of the predictions alone
+    columns: tuple[ColumnStatus, ...] = ()  # those that `inputs` watches
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
-from monitor.metrics import point, quantile, scaled
+from monitor.metrics import early, point, quantile, scaled
 from monitor.metrics.definition import Metric, Term
 from monitor.metrics.sums import Floats, Layout, Sums
 
@@ -63,13 +63,14 @@ class Catalog:
         looks_back = [column for term in self.terms if term.looks_back for column in term.columns]
         # How many pairs found the older actuals that they need: it shows when the source has purged those.
         reached_back = ["reached_back"] if looks_back else []
-        names = [*TALLIES, *(["weight_squared"] if self.weighted else []), *reached_back]
+        names = [*TALLIES, *(["weight_squared"] if self.weighted else []), *reached_back, *early.SUMS]
         names += ["lines"] if self.adds_lines else []  # the actuals' rows that were added up
         return Layout(
             (*names, *(column for term in self.terms for column in term.columns)),
             largest=frozenset(term.name for term in self.terms if term.largest),
             looks_back=frozenset(looks_back + reached_back),
-            signed_by={term.name: term.signed_by for term in self.terms if term.signed_by},
+            signed_by={term.name: term.signed_by for term in self.terms if term.signed_by}
+            | {"prediction_sum": "prediction_size"},
             row_counts=("joined", "answered") if self.fills_actuals else ("joined",),
         )
 
@@ -88,4 +89,4 @@ class Catalog:
         } | {term.reason: sums["n"] - sums[f"{term.name}_n"] for term in self.terms if term.reason}
 
 
-KEYS = tuple(metric.key for metric in Catalog.of(levels=(0.1, 0.9), season=True, benchmark=True).metrics)
+KEYS = tuple(metric.key for metric in Catalog.of(levels=(0.1, 0.9), season=True, benchmark=True).metrics) + early.KEYS

@@ -9,6 +9,7 @@ from monitor.alerts.culprit import culprit
 from monitor.base.errors import ConfigError, MonitorError, SourceError
 from monitor.export.gauges import SourceGauges
 from monitor.export.snapshot import Snapshot
+from monitor.history.histograms import HistogramCache
 from monitor.history.sums_cache import SumsCache
 from monitor.notify.delivery import Notifier
 from monitor.notify.message import compose
@@ -17,6 +18,7 @@ from monitor.service.health import log_news, news
 from monitor.source.reader import Source
 from monitor.store import alert_log, outbox, reports
 from monitor.store.source_store import SourceHealth, SourceStore
+from monitor.sync.histograms import HistogramUpdater
 from monitor.sync.updater import ShowProgress, Updater
 
 
@@ -33,7 +35,9 @@ class Pipeline:
         )
         self.sums = SumsCache(stored)
         self.updater = Updater(source, stored, self.sums, show)
-        self.evaluator = Evaluator(source, stored, self.sums)
+        self.histograms = HistogramCache(stored)
+        self._counter = HistogramUpdater(source, stored, self.histograms)
+        self.evaluator = Evaluator(source, stored, self.sums, self.histograms)
         self.gauges = SourceGauges(self.settings)
 
     def cycle(self, now: float, resolved: Sequence[Alert], *, once: bool) -> MonitorError | None:
@@ -51,7 +55,9 @@ class Pipeline:
     def follow(self, now: float) -> None:
         """Show what the store holds, without reading the source or writing."""
         stored, revision = self.stored, self.stored.revision
-        self.sums.forget(stored.reload())
+        changed = stored.reload()
+        self.sums.forget(changed)
+        self.histograms.forget(changed)
         if stored.revision != revision:
             self.evaluator.load_alerts()
             self.updater = Updater(self.source, stored, self.sums, self._show)
@@ -69,6 +75,7 @@ class Pipeline:
             self.updater.catch_up(now, self.evaluator.recent, self.evaluator.oldest_end())
             self.updater.audit(now, whole_round=once)
             self.updater.settle_losses(now, at_once=once)
+            self._counter.catch_up(self.updater.progress, now, once=once)
         except (SourceError, ConfigError) as error:
             self.source.forget()
             return error
