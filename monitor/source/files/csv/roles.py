@@ -56,7 +56,10 @@ class Usage:
                     (Role.TIME, p.issued)
                 ]
                 uses += [(Role.NUMBER, number) for number in p.numbers]
-        uses.sort(key=lambda use: use[0].value)  # of several roles, the last counts
+                uses += [(Role.IN_SQL, feature) for feature in p.features]
+        uses.sort(
+            key=lambda use: use[0].value % Role.IN_SQL.value
+        )  # of several roles the last counts; a feature's yields
         return cls(
             # A time's expression may be named after the column whose dates it builds on.
             {
