@@ -9,7 +9,7 @@ from sqlalchemy import Select, case, func, select, true, union_all
 
 from monitor.base.sql import Sql, constant, only, quoted
 from monitor.config import SourceSettings
-from monitor.metrics import Catalog
+from monitor.metrics import Catalog, early
 from monitor.metrics.sums import Cell, CellKey, Floats, Ints, Label
 from monitor.source.db.connection import Rows
 from monitor.source.pairing.join import Scope
@@ -40,6 +40,7 @@ def aggregates(catalog: Catalog, pairs: Pairs, skipped: Collection[str] = ()) ->
     marks = ("joined", "answered", "conflict", "negative_weight", "reached_back")
     sums: dict[str, Sql] = {name: func.count(columns[name]) for name in marks if name in columns}
     sums |= {"predictions": func.count(), "n": func.count(pair.y)}
+    sums |= dict(zip(early.SUMS, (func.count(pair.p), func.sum(pair.p), func.sum(func.abs(pair.p))), strict=True))
     if "lines" in columns:
         sums["lines"] = func.sum(columns.lines)
     if weight is None:

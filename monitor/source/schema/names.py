@@ -67,13 +67,18 @@ def is_value(column: Sql, raw: str | None) -> Sql:
 
 def is_model(columns: Sequence[Sql], name: str, source: str) -> Sql:
     """Whether the model columns hold the model of this name."""
-    if len(columns) < 2:
-        return is_value(columns[0], raw_value(name)) if columns else true() if name == source else false()
+    if not columns:
+        return true() if name == source else false()
+    parts = model_parts(name, len(columns))
+    return and_(*map(is_value, columns, parts)) if parts else false()
+
+
+def model_parts(name: str, columns: int) -> list[str | None]:
+    """The inverse of `model_name`; empty if so many columns cannot give this name."""
+    if columns < 2:
+        return [raw_value(name)] * columns
     parts = [raw_value(part) for part in re.findall(r"((?:\\.|[^\\/])*)/", name + "/", re.DOTALL)]
-    if len(parts) != len(columns):
-        return false()
-    plain = (None if part is None else re.sub(r"\\([\\/])", r"\1", part) for part in parts)
-    return and_(*(is_value(column, part) for column, part in zip(columns, plain, strict=True)))
+    return [part and re.sub(r"\\([\\/])", r"\1", part) for part in parts] if len(parts) == columns else []
 
 
 @lru_cache(maxsize=2 * MAX_VERSIONS)
