@@ -18,6 +18,7 @@ from monitor.sync.limits import NameLimits
 from monitor.sync.restate import Counts, Occasion, changed, has_lost, restate
 from monitor.sync.sheets import Sheets
 from monitor.sync.sweep import ReadCost, bundle, gather
+from monitor.sync.uncounted import note_changes
 
 ShowProgress = Callable[[str, float], None]  # what is being done, and the share of it that is
 
@@ -96,6 +97,7 @@ class Copier:
             if self._seen:
                 self._restated.update(change.put, change.noted)
             self.progress.seen = {}  # if this cycle breaks off, the next cannot tell which rows it has seen
+            note_changes(self.progress, self.settings, change)
             bucket_sums.apply(self.stored, change, labels, self.progress)
             self.cache.follow(change)
         return change

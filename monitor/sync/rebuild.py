@@ -8,12 +8,14 @@ from monitor.base.errors import SourceError, UsageError
 from monitor.base.grid import Grid
 from monitor.base.times import iso
 from monitor.config import SourceSettings
+from monitor.history.histograms import HistogramCache
 from monitor.history.sums_cache import SumsCache
 from monitor.source.reader import Source
 from monitor.store import bucket_sums
 from monitor.store.database import Store
 from monitor.store.replace import discard, replace
 from monitor.store.source_store import SourceStore
+from monitor.sync.histograms import HistogramUpdater
 from monitor.sync.updater import ShowProgress, Updater
 
 
@@ -24,7 +26,9 @@ def rebuild(settings: SourceSettings, store: Store, now: float, progress: ShowPr
     old, new = SourceStore(store, settings, any_grid=True), SourceStore(store, settings, name=staging)
     try:
         with closing(Source(settings)) as source:
-            Updater(source, new, SumsCache(new), progress).catch_up(now, list)
+            updater = Updater(source, new, SumsCache(new), progress)
+            updater.catch_up(now, list)
+            HistogramUpdater(source, new, HistogramCache(new)).catch_up(updater.progress, now, once=False)
         if old.model_ids and not new.model_ids:
             raise SourceError(f"source {settings.name} is empty, so its history stays as it is")
         lost = _lost_history(old, new)

@@ -17,6 +17,7 @@ from monitor.sync.copier import Copier
 from monitor.sync.copier import ShowProgress as ShowProgress
 from monitor.sync.losses import Losses
 from monitor.sync.sweep import sweep
+from monitor.sync.uncounted import note_features
 
 log = logging.getLogger(__name__)
 
@@ -74,6 +75,7 @@ class Updater:
         if ranges:
             self.progress.files = {}  # so that a kill before all added files are read leads to a full read
         self._finish_full_read(now, anew=ranges is None)
+        note_features(self.progress, self.settings, ranges or [])
         self._copier.reread(ranges or [], now)
         self.progress.files = files.note
 
@@ -83,6 +85,7 @@ class Updater:
             return
         changes = self.source.changes(self.progress.cursors, now)
         self._refuse_emptied(changes.sides_with_rows)
+        note_features(self.progress, self.settings, changes.predicted)
         self._just_read = [*changes.ranges, *([] if changes.is_complete else recent())]
         self._copier.reread(self._just_read, now, changes.predicted)
         self.progress.cursors = changes.cursors
@@ -105,6 +108,7 @@ class Updater:
             progress.remapped |= self._is_remapped and bool(self._stored.model_ids)
             progress.mapping, progress.unread_before = self._signature, stop
             progress.sums = list(self._stored.layout.names)
+            note_features(progress, self.settings, [BucketRange(self.grid.first, stop)])
         self._read_all(now, stop, is_backlog)
 
     def _read_all(self, now: float, stop: int, is_backlog: bool) -> None:
