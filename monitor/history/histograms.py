@@ -1,0 +1,85 @@
+"""Each model's recent histograms in memory, in step with the store, and those of its whole past for a backtest."""
+
+from collections.abc import Iterable, Iterator
+
+from monitor.alerts.inputs.calendar import GAP, calendar_of
+from monitor.histograms.bins import Bins
+from monitor.histograms.counts import Counts, joined, scaled
+from monitor.histograms.table import Histograms
+from monitor.store import histograms
+from monitor.store.histograms import BLOCK
+from monitor.store.source_store import SourceStore
+
+
+class HistogramCache:
+    """Holds the source's bins, the histograms that `inputs` can reach, and which models' have changed."""
+
+    def __init__(self, stored: SourceStore) -> None:
+        self._stored, self._settings = stored, stored.settings
+        self._calendar = calendar_of(stored.settings.bucket.seconds)
+        self._bins: Bins | None = None
+        self._models: dict[str, tuple[Histograms | None, int]] = {}  # with the step at which they were loaded
+        self._changed: set[str] = set()
+
+    @property
+    def bins(self) -> Bins:
+        self._bins = self._bins or histograms.load_bins(self._stored)
+        return self._bins
+
+    def recent(self, model: str, now: float) -> Histograms | None:
+        """Up to the newest step that has begun, with a day's room for more."""
+        calendar, grid = self._calendar, self._settings.grid
+        present = grid.bucket(now) // calendar.step
+        if model not in self._models or not 0 <= present - self._models[model][1] < calendar.day:
+            # A forecast is stored under the time that it is for, which may lie far ahead.
+            stop = grid.last if self._settings.predictions.issued else grid.bucket(now) + 1
+            newest = histograms.edge(self._stored, model, grid.first, stop, newest=True)
+            last = None if newest is None else min((newest + BLOCK) // calendar.step, present)
+            found = None if last is None else self._load(model, last - calendar.reach, last + calendar.day + 1)
+            self._models[model] = found, present
+        return self._models[model][0]
+
+    def whole(self, model: str, now: float) -> Iterator[Histograms]:
+        """The whole past in stretches that keep memory small, each with what its first verdicts rest on."""
+        step, reach, grid = self._calendar.step, self._calendar.reach, self._settings.grid
+        present, start = grid.bucket(now) // step, grid.first
+        while (oldest := histograms.edge(self._stored, model, start, grid.last, newest=False)) is not None:
+            first = max(oldest, start) // step
+            if found := self._load(model, first - reach, min(first + 4 * reach, present + 1)):
+                yield found
+            if first + 4 * reach > present:
+                return
+            start = (first + 4 * reach) * step
+
+    def follow(self, model: str, before: Counts, after: Counts) -> None:
+        """Take in that some counts of the store were replaced."""
+        self._changed.add(model)
+        held, loaded_at = self._models.get(model, (None, 0))
+        change = joined([scaled(before, -1), after])
+        change = change[~change["is_spare"]]
+        # What has been learnt from older days must not change under the same object.
+        oldest = (loaded_at - (GAP - 1) * self._calendar.day) * self._calendar.step
+        if not (held and held.add(change, oldest)):
+            self._models.pop(model, None)
+
+    def forget(self, models: Iterable[str]) -> None:
+        for model in models:
+            self._models.pop(model, None)
+            self._changed.add(model)
+            self._bins = None
+
+    def take_changed(self) -> set[str]:
+        changed, self._changed = self._changed, set()
+        return changed
+
+    def _load(self, model: str, start: int, stop: int) -> Histograms | None:
+        """The steps [start, stop), less the empty weeks at both ends."""
+        step, day, settings = self._calendar.step, self._calendar.day, self._settings
+        last = settings.grid.last if settings.predictions.issued else stop * step
+        counts = histograms.counts(self._stored, model, start * step, last)
+        issued = counts["issued"] // step
+        issued = issued[(issued >= start) & (issued < stop)]
+        if not len(issued):
+            return None
+        first = int(issued.min()) // (7 * day) * 7 * day  # so that days and weeks are the same in every load
+        return Histograms.of(settings, model, self.bins, counts, step, range(first, int(issued.max()) + day + 2))
