@@ -13,6 +13,7 @@ from monitor.alerts.evaluation import AlertState, Moments
 from monitor.base.times import roughly
 from monitor.config import SourceSettings
 from monitor.history.breakdowns import series_by_value
+from monitor.history.newest import replay_newest
 from monitor.metrics.sums import Floats, Ints, Series
 from monitor.store import bucket_sums
 from monitor.store.source_store import SourceStore
@@ -39,7 +40,8 @@ def backtest(stored: SourceStore, model: str, now: float) -> list[Alert]:
     span = settings.grid.first, eligible_before(settings, now)
     names = {rule.by for rule in settings.alerts if rule.by and rule.covers(model)}
     breakdowns = {name: series_by_value(stored, model, name, *span) for name in names}
-    return replay(settings, model, WholeHistory(bucket_sums.series(stored, model, *span), breakdowns), now)
+    history = WholeHistory(bucket_sums.series(stored, model, *span), breakdowns)
+    return replay(settings, model, history, now) + replay_newest(stored, model, history, now)
 
 
 def replay(settings: SourceSettings, model: str, history: WholeHistory, now: float) -> list[Alert]:
@@ -65,7 +67,9 @@ def replay(settings: SourceSettings, model: str, history: WholeHistory, now: flo
 def summarize(settings: SourceSettings, alerts: Sequence[Alert]) -> list[dict[str, Any]]:
     """Per rule: how many alerts, and how long those that ended had lasted."""
     rows = []
-    for name in [rule.name for rule in settings.alerts] + ["drift"] * bool(settings.drift):
+    for name in [rule.name for rule in settings.alerts] + [
+        own for own in ("drift", "inputs") if settings.built_in(own)
+    ]:
         own = [alert for alert in alerts if alert.name == name]
         lasted = [a.resolved_at - a.fired_at for a in own if a.resolved_at is not None and a.fired_at is not None]
         counts = {
