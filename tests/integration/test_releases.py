@@ -64,8 +64,9 @@ def test_a_run_keeps_the_figures_and_notifies_no_open_alert_again(project, expec
     assert not [alert for model, alert, *_ in were_open if f"{alert}: {source}/{model}" in told]
 
 
-def test_an_upgrade_does_not_read_the_source_again(project, expected):
+def test_an_upgrade_reads_the_source_once_for_the_new_sums_and_then_no_more(project, expected):
     project.config.write_text(project.config.read_text() + "    audit: 0s\n")
+    project.once()
     with mock.patch.object(Source, "read", autospec=True, side_effect=Source.read) as read:
         project.once()
     assert not [call for call in read.mock_calls if call.args[2] - call.args[1] > 48]
