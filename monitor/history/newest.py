@@ -68,7 +68,7 @@ class Newest:
 
 
 def replay_newest(stored: SourceStore, model: str, history: History, now: float) -> list[Alert]:
-    """Every change of these alerts over the stored history, with each bucket judged at its end."""
+    """Each of these alerts that would have fired, in its last state, with every bucket judged at its end."""
     settings = stored.settings
     run = Evaluation(settings, model, {}, DetectorState())
     if settings.predictions.issued:
@@ -79,7 +79,7 @@ def replay_newest(stored: SourceStore, model: str, history: History, now: float)
         _check_rules(run, history, Moments(np.minimum(bucket_ends(settings.grid, buckets), now), buckets + 1))
     for found in HistogramCache(stored).whole(model, now) if settings.inputs else ():
         check_inputs(run, found, now, InputsCache(), replay=True)
-    return run.changes
+    return list({(a.key, a.pending_at): a for a in run.changes if a.fired_at is not None}.values())
 
 
 def _check_rules(run: Evaluation, history: History, moments: Moments) -> None:
