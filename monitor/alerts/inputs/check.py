@@ -71,7 +71,7 @@ class _Judge:
         ends, changes = self._ends_to_judge(), list[Alert]()
         while len(ends):
             some, scorer = ends[: _DAYS_AT_ONCE * self._calendar.day], self._scorer
-            scores = scorer.scores(some)
+            scores = scorer.scores(some, self._is_muted)
             tops = np.fmax.reduce(scores, axis=(0, 2, 3)).tolist()
             for i, end in enumerate(some.tolist()):
                 self._last = end, scores[:, i]

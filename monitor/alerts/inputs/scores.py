@@ -42,12 +42,13 @@ class Scorer:
         self._histograms, self._day, self._is_learnt, self._learnt = histograms, calendar.day, is_learnt, learnt
         self._windows = np.array(calendar.windows)[:, None]
 
-    def scores(self, ends: Ints) -> Floats:
-        """By window, end, column and signal; NaN where it is still learning."""
+    def scores(self, ends: Ints, is_muted: Bools) -> Floats:
+        """By window, end, column and signal; NaN where it is still learning, or the window holds a muted step."""
         days, which = np.unique((ends - 1) // self._day, return_inverse=True)
         self._learn(range(max(days[0] - GAP - LIMIT_DAYS, 0), days[-1] - GAP))
         limits = np.stack([self._limits(day) for day in days.tolist()], axis=1)
         scores: Floats = np.maximum(self.past.effects(ends), 0) / limits[:, which]
+        scores[self._holds(is_muted, ends)] = np.nan
         # Three days count only while the last of them is odd too, so that a fault is forgotten a day after its end.
         scores[2] = np.minimum(scores[2], 3 * np.fmax.reduce(scores[1], axis=-1, keepdims=True))
         # Once the predictions are back to their usual number, a gap before is no news.
@@ -56,14 +57,19 @@ class Scorer:
         scores[:, is_back, -1] = np.minimum(scores[:, is_back, -1], 0.99)
         return scores
 
+    def _holds(self, steps: Bools, ends: Ints) -> Bools:
+        """By window and end, whether it holds one of these steps."""
+        before = np.r_[0, steps.cumsum()]
+        holds: Bools = before[ends] > before[np.maximum(ends - self._windows, 0)]
+        return holds
+
     def _learn(self, days: range) -> None:
         missing = [day for day in days if day not in self._learnt.worst]
         if not missing:
             return
         ends = (np.array(missing)[:, None] * self._day + np.arange(1, self._day + 1)).ravel()
         effects = self.past.effects(ends)
-        skipped = np.r_[0, (~self._is_learnt).cumsum()]
-        effects[skipped[ends] > skipped[np.maximum(ends - self._windows, 0)]] = np.nan
+        effects[self._holds(~self._is_learnt, ends)] = np.nan
         effects[:, self._histograms.rows()[ends - 1] == 0] = np.nan
         by_day = np.fmax.reduce(effects.reshape(len(effects), len(missing), self._day, *effects.shape[2:]), axis=2)
         self._learnt.worst |= {day: by_day[:, i] for i, day in enumerate(missing)}
