@@ -1,9 +1,10 @@
 """Keeping the stored sums equal to the source: the full read and the changes, then the audit and the losses."""
 
 import logging
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from monitor.base.errors import SourceError
+from monitor.base.sql import Sql
 from monitor.history.sums_cache import SumsCache
 from monitor.source.changes.tracker import BucketRange
 from monitor.source.files.local_tables import LocalTables
@@ -71,13 +72,17 @@ class Updater:
         self._cache.drop_before(oldest)
 
     def _follow_files(self, files: LocalTables, now: float) -> None:
-        ranges = None if self._is_remapped else files.changes_since(self.progress.files, self.source.tracker.reach_of)
+        ranges = None if self._is_remapped else files.changes_since(self.progress.files, self._reach_of)
         if ranges:
             self.progress.files = {}  # so that a kill before all added files are read leads to a full read
         self._finish_full_read(now, anew=ranges is None)
-        note_features(self.progress, self.settings, ranges or [])
         self._copier.reread(ranges or [], now)
         self.progress.files = files.note
+
+    def _reach_of(self, changed_rows: Mapping[Side, Sql]) -> list[BucketRange]:
+        ranges = self.source.tracker.reach_of(changed_rows)
+        note_features(self.progress, self.settings, ranges if "p" in changed_rows else [])
+        return ranges
 
     def _follow_stamps(self, now: float, recent: Callable[[], Sequence[BucketRange]]) -> None:
         self._finish_full_read(now, anew=self._is_remapped)
