@@ -60,7 +60,7 @@ def tallies(
         start = min(first + 1 + _PAGE // max(len(models), 1), stop)
         with stored.store.connect() as connection:
             rows = connection.execute(listed.where(cells.bucket >= first, cells.bucket < start)).all()
-        totals = stored.unpack([row[2] for row in rows], [row[3] for row in rows])[:, stored.layout.index[name]]
+        totals = stored.totals([row[2] for row in rows], [row[3] for row in rows])[:, stored.layout.index[name]]
         found: dict[int, dict[str, float]] = defaultdict(dict)
         for (bucket, model, _, _), total in zip(rows, totals.tolist(), strict=True):
             if total and names[model] in models:

@@ -1,11 +1,12 @@
 """The buckets whose histograms must be counted again. They are saved with the sums that changed, to outlive a kill."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Literal
 
 from monitor.config import SourceSettings
-from monitor.metrics.sums import ROUNDING, CellKey, Floats
+from monitor.metrics.sums import ROUNDING
 from monitor.source.changes.tracker import BucketRange, ranges_of
+from monitor.store.cells import Restatement
 from monitor.store.source_store import ReadProgress
 
 Part = Literal["inputs", "errors"]
@@ -23,15 +24,12 @@ def parts_of(settings: SourceSettings) -> list[Part]:
     return [part for part, is_wanted in wanted.items() if is_wanted]
 
 
-def note_changes(
-    progress: ReadProgress, settings: SourceSettings, before: Mapping[CellKey, Floats], after: Mapping[CellKey, Floats]
-) -> None:
-    """Given the totals of the cells that are about to be written; a cell that is new or dropped is in only one."""
+def note_changes(progress: ReadProgress, settings: SourceSettings, change: Restatement) -> None:
     for part in parts_of(settings):
         count, size, signed = (settings.catalog.layout.index[name] for name in _TELLING[part])
-        changed = set(before.keys() ^ after.keys())
-        for key in before.keys() & after.keys():
-            old, new = before[key].tolist(), after[key].tolist()
+        changed = {*change.drop, *(change.put.keys() - change.before.keys())}
+        for key in change.put.keys() - changed:
+            old, new = change.before[key].total.tolist(), change.put[key].total.tolist()
             if old[count] != new[count] or any(abs(old[i] - new[i]) > ROUNDING * new[size] for i in (size, signed)):
                 changed.add(key)
         note(progress, part, ranges_of((bucket, model) for model, bucket in changed))
