@@ -10,6 +10,7 @@ from monitor.analysis.backtest import backtest
 from monitor.metrics.sums import Floats, Series
 from monitor.store import alert_log, bucket_sums
 from monitor.store.database import Store
+from monitor.store.losses import DepartedSpan, departed_spans
 from monitor.store.source_store import SourceStore
 from monitor.web.chart import Band, Chart, Line, plot
 from monitor.web.model_causes import Causes, read_causes
@@ -25,6 +26,7 @@ class Past:
     span_figures: dict[str, float]  # every metric over a pinned span
     replayed: list[Alert]  # what `backtest` finds in a pinned span
     log: list[Alert]  # newest first
+    departed: list[DepartedSpan]  # newest first
     causes: Causes
 
 
@@ -39,11 +41,12 @@ def read_past(page: ModelPage, store: Store) -> Past:
         reach = max(stop - span.start, 0) + settings.window_sizes[page.window] + habit_buckets(settings)
         series = bucket_sums.series(stored, page.name, grid.first, stop, newest=reach)
         replayed = _replay(page, stored) if page.is_pinned else []
-        causes = read_causes(page, stored)
+        causes, departed = read_causes(page, stored), departed_spans(stored, page.name)
     total = settings.catalog.sums(series.layout.merge_all(series.between(*span).values))
     bands = [
         Band("muted", start, stop, f"Muted: {mute.reason or 'no reason given'}") for start, stop, mute in page.mutes
     ]
+    bands += [Band("departed", s.start, s.stop, "The source no longer has these rows") for s in departed if s.counts]
     bands += _bands("replayed", replayed) + _bands("fired", log)
     has_older = bool((series.buckets < span.start).any())
     return Past(
@@ -53,6 +56,7 @@ def read_past(page: ModelPage, store: Store) -> Past:
         {key: float(metric(total)) for key, metric in page.metrics.items() if page.is_pinned},
         replayed,
         log[::-1],
+        departed[::-1],
         causes,
     )
 
@@ -71,9 +75,9 @@ def _bands(kind: str, alerts: list[Alert]) -> list[Band]:
 def _line(page: ModelPage, series: Series) -> Line:
     """The windows as they have ended, and then as they stand at each bucket that still waits for actuals."""
     settings, settled = page.settings, page.status.windows.end
-    size, ends = settings.window_sizes[page.window], window_ends(settings, series)
+    size, ends = settings.window_sizes[page.window], window_ends(settings, series, page.status.windows.timing)
     waiting = series.buckets[(series["n"] > 0) & (series.buckets >= settled)] + 1
-    ends = np.concatenate((ends[(ends <= settled)], waiting))
+    ends = np.concatenate((ends[ends <= settled], waiting))
     ends = ends[ends >= page.span.start]
     values = page.metric(settings.catalog.sums(series.over(ends - size, ends)))
     times: Floats = np.array([settings.grid.start(end) for end in ends.tolist()])

@@ -102,10 +102,10 @@ def _sorted(rows: list[ModelRow], order: str) -> list[ModelRow]:
     return sorted(rows, key=lambda row: math.inf if math.isnan(v := value(row)) else -v if descending else v)
 
 
-def _open_alerts(snapshots: Sequence[Snapshot]) -> list[tuple[str, Alert]]:
-    """With their sources' names. Firing before pending; then a source's own, critical ones, and the newest."""
+def _open_alerts(snapshots: Sequence[Snapshot]) -> list[tuple[Snapshot, Alert]]:
+    """With their sources' snapshots. Firing before pending; then a source's own, critical ones, and the newest."""
     found = [
-        (snapshot.settings.name, alert)
+        (snapshot, alert)
         for snapshot in snapshots
         for alert in (snapshot.source_alert, *(a for status in snapshot.models.values() for a in status.alerts))
         if alert

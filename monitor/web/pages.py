@@ -45,8 +45,8 @@ class Pages:
             lstrip_blocks=True,
             auto_reload=False,
         )
-        spellings = (wording.shown, wording.heading, wording.meaning, wording.age, wording.clock, iso, roughly)
-        self._templates.filters |= {function.__name__: function for function in (*spellings, sparkline)}
+        spellings = (wording.shown, wording.heading, wording.meaning, wording.age, wording.clock, wording.reading)
+        self._templates.filters |= {function.__name__: function for function in (*spellings, iso, roughly, sparkline)}
         self._templates.globals |= {"version": __version__, "script": _SCRIPT, "explain_command": explain_command}
 
     def render(self, query: Query, present: Present | None) -> tuple[HTTPStatus, bytes]:

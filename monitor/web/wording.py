@@ -2,7 +2,9 @@
 
 import math
 
+from monitor.alerts.alert import Alert, figure
 from monitor.base.times import DAY, MONTH, iso
+from monitor.export.snapshot import Snapshot
 from monitor.metrics.definition import Metric
 
 _TITLES = {"n": "Pairs", "smape": "sMAPE", "r2": "R²", "rmae": "rMAE", "interval_coverage": "Coverage"}
@@ -39,6 +41,20 @@ def heading(metric: Metric) -> str:
 def meaning(metric: Metric) -> str:
     """A ratio's help ends with its gauge's scale, which does not hold where it is shown in percent."""
     return metric.help.partition(", ")[0] if metric.is_ratio else metric.help
+
+
+def reading(alert: Alert, snapshot: Snapshot) -> str:
+    """An open alert's present value, since its summary stays as it was written. Empty if it has none."""
+    status = snapshot.models.get(alert.model)
+    if not status or not alert.is_open or not math.isfinite(value := status.values.get(alert.key, math.nan)):
+        return ""
+    metric = next((metric for metric in snapshot.settings.catalog.metrics if metric.key == alert.metric), None)
+    is_ratio = metric.is_ratio if metric else alert.name == "overdue"
+    name = metric.key if metric else "the share of expected actuals" if is_ratio else "the score"
+    level = next((level for subject, level in status.thresholds.items() if subject.key == alert.key), math.nan)
+    against = f", against a threshold of {figure(level, is_ratio=is_ratio)}" if math.isfinite(level) else ""
+    held = "" if alert.clear_at is None else " It has recovered, and keep_firing_for holds the alert."
+    return f"Now {name} is {figure(value, is_ratio=is_ratio)}{against}.{held}"
 
 
 def age(seconds: float) -> str:

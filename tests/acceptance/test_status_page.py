@@ -1,6 +1,8 @@
 """The status page, in real Chromium."""
 
+import json
 import re
+import time
 import urllib.error
 from datetime import UTC, datetime
 from urllib.parse import urlencode
@@ -183,6 +185,51 @@ def test_muted_span_is_shaded_and_listed_for_the_models_that_it_names(project, s
     assert list(edges(page, ".band.muted").values())[:2] == pytest.approx([0.25, 0.5], abs=0.02)
     page.goto(f"{url}/model?source=s&name=other")
     expect(page.locator("#mutes, .band")).to_have_count(0)
+
+
+def test_held_alert_gives_the_present_value(project, sqlite, page):
+    orders = Orders(sqlite)
+    orders.degrade()
+    url = started(project, **orders.source(alerts=[MAE_HIGH | {"keep_firing_for": "1h"}])).url
+    orders.recover()
+    for path in ("/", "/model?source=s&name=eta"):
+        page.goto(url + path)
+        told = ["Now mae is 2, against a threshold of 5. It has recovered", "When it began: mae over 24h is 11"]
+        expect(page.locator("#alerts p")).to_contain_text(told)
+
+
+def test_hours_that_wait_for_slow_actuals_are_drawn_as_provisional(project, sqlite, page):
+    """A third each of the actuals takes 4, 10 and 16 hours, and the slower they are, the larger is their error."""
+    now = time.time()
+    rows = [(number, now - 300 * number, 4 + number % 3 * 6) for number in range(1, 12 * 24 * 20)]
+    sqlite.create("p", "id int, t float, p float", [(number, at, 100) for number, at, _ in rows], "id")
+    come = [(number, 100 + hours, at + hours * 3600) for number, at, hours in rows if at + hours * 3600 < now]
+    sqlite.create("a", "id int, y float, came float", come, "id")
+    predictions = {"table": "p", "key": "id", "time": "t", "value": "p", "arrived": "t"}
+    actuals = {"table": "a", "key": "id", "value": "y", "arrived": "came"}
+    page.goto(started(project, url=sqlite.url, predictions=predictions, actuals=actuals).url)
+    with page.expect_navigation():
+        page.locator("#models tbody a").click()
+    expect(page.locator("#lead")).to_contain_text(re.compile(r"actuals usually take (9\.\d|10(\.\d)?)h"))
+    points = json.loads(page.locator(".chart").get_attribute("data-points"))
+    settled, provisional = ([p for p in points if ("provisional" in p[3]) == wanted] for wanted in (False, True))
+    assert (float(settled[-1][3]), (now - settled[-1][2]) / 3600) == (
+        pytest.approx(10, abs=0.1),
+        pytest.approx(17, abs=2),
+    )
+    assert provisional[-1][2] > now - 5 * 3600
+    assert edges(page, "path.provisional")["left"] == pytest.approx(edges(page, "path")["right"], abs=0.005)
+
+
+def test_purged_span_is_marked_and_listed(project, sqlite, page):
+    orders = Orders(sqlite, hours=100)
+    project.configure(**orders.source()).once()
+    sqlite.execute("DELETE FROM orders WHERE id >= 120")
+    project.once()
+    page.goto(project.start().url + "/model?source=s&name=eta")
+    span = f"{minute(orders.end - 100 * 3600)} to {minute(orders.end - 60 * 3600)}"
+    expect(page.locator("#departed li")).to_have_text([f"{span}: 80 pairs still count, as they look purged."])
+    assert edges(page, ".band.departed")["right"] == pytest.approx(0.39, abs=0.02)
 
 
 def test_filter_finds_names_with_or_without_their_accents(project, sqlite, page):
