@@ -69,3 +69,4 @@ def test_one_degradation_gives_one_firing_and_one_resolved_notification_across_a
     assert [body["status"] for body in webhook.bodies] == ["firing", "resolved"]
     labels = webhook.bodies[0]["commonLabels"]
     assert (labels["alert"], labels["model"], labels["severity"]) == ("mae_high", "eta", "critical")
+    assert "The value is 11. The threshold is 5." in webhook.bodies[0]["commonAnnotations"]["description"]
