@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Annotated, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, WrapValidator, model_validator
 from sqlalchemy import URL
 
 from monitor.base.errors import UsageError, did_you_mean
@@ -20,6 +20,8 @@ from monitor.config.values import WEEKDAYS, Address, Column, Misplaced, OneOrMor
 from monitor.metrics import Catalog, early
 
 _DEFAULT_WINDOWS = tuple(Duration.parse(text) for text in ("24h", "7d", "30d"))
+
+_AUTO_AUDIT = Duration(0.25, text="auto")  # at most so long a cycle, on average
 
 
 class SourceSettings(Section):
@@ -35,7 +37,9 @@ class SourceSettings(Section):
     interval: Span | None = None
     timeout: Span = Duration.parse("1m")
     settle: Annotated[Span | None, BeforeValidator(lambda text: None if text == "auto" else text)] = None
-    audit: Span = Duration.parse("250ms")
+    audit: Annotated[Span, WrapValidator(lambda text, parse: _AUTO_AUDIT if text == "auto" else parse(text))] = (
+        _AUTO_AUDIT
+    )
     final_after: Span | None = None
     keep: Span | None = None
     retire_after: Span | None = None
