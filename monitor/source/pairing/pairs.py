@@ -135,8 +135,7 @@ def _join(scope: Scope, some_models: bool, key_range: bool, time_may_move: bool,
     p_where: list[Sql] = [mapping.level.sql.is_not(None)] if mapping.level else []
     a_where: list[Sql] = []
     if some_models:
-        models = bindparam("models", expanding=True, type_=NullType())
-        p_where.append(scope.dialect.text(mapping.model[0].sql).in_(models))
+        p_where.append(scope.of_models())
     if among and None not in among[1] and len(among[1]) <= _MAX_LISTED:
         part, listed = mapping.key[among[0]], bindparam("among", list(among[1]), expanding=True, type_=NullType())
         if not any(isinstance(value, float) for value in among[1]):  # one of single precision came back rounded
