@@ -1,60 +1,130 @@
-"""Going round the old buckets, to find what changed without a new stamp."""
+"""Going round the old buckets, to find what changed without a new stamp.
 
+It asks the source only for the sums that are cheap to compute, which any change of a row moves too, and reads in full
+the cells in which these differ from the stored ones.
+"""
+
+import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
-from monitor.source.changes.tracker import BucketRange
+import numpy as np
+
+from monitor.metrics import point
+from monitor.metrics.sums import Cell, CellKey, Chunk, Floats
+from monitor.source.changes.tracker import BucketRange, ranges_of
 from monitor.store import bucket_sums
-from monitor.store.cells import Restatement
 from monitor.sync.copier import Copier
-from monitor.sync.sweep import sweep, try_read
+from monitor.sync.sweep import CONNECTIONS, bundle, gather, sweep, try_read
+
+# With `audit: auto`, a large source's cycles save their time up for a turn: many rows at once are far cheaper to join
+# than a few at a time. A round then takes under two hours at the default interval.
+SMALL_PREDICTIONS, TURN_CYCLES, ROUND_TURNS = 250_000, 13, 8
+_SCAN_SECONDS = 0.25  # where no read is quicker, each one scans a whole table
+_COSTLY = (point.WORST, point.RELATIVE, point.WORST_RELATIVE, point.SYMMETRIC, point.LOGARITHMIC, point.ACTUAL_SQUARED)
 
 
 class Audit:
-    """Holds the count of the buckets that it has repaired."""
+    """Holds the cycles left until its next turn, and the count of the buckets that it has repaired."""
 
     def __init__(self, copier: Copier) -> None:
         self._copier, self._source, self._stored = copier, copier.source, copier.stored
         self._settings, self._grid, self._progress = copier.settings, copier.grid, copier.progress
+        self._skipped = frozenset(column for term in _COSTLY for column in term.columns)
+        self._compared = np.array([name not in self._skipped for name in self._stored.layout.names])
+        self._idle_cycles: int | None = None
         self.repairs = 0
 
     def run(self, now: float, just_read: Sequence[BucketRange], *, whole_round: bool) -> None:
-        """Re-check old buckets, oldest first, for the time that the settings allow."""
-        budget, progress = self._settings.audit.seconds, self._progress
-        if not budget or self._source.files:
+        """Re-check old buckets, oldest first, as far as the settings allow."""
+        copier, progress = self._copier, self._progress
+        if not self._settings.audit.seconds or self._source.files:
             return
         if whole_round:
-            everything = BucketRange(self._copier.oldest, self._grid.last)
-            for part in sweep(self._source, everything, self._copier.cost, self._copier.reporter("auditing")):
-                self._count_repairs(self._copier.absorb([part], now), just_read, now)
+            everything = BucketRange(copier.oldest, self._grid.last)
+            self._repair(sweep(self._source, everything, copier.cost, copier.reporter("auditing")), just_read, now)
+            return
+        budget, due = self._allowance()
+        if not due:
             return
         deadline, seconds = time.perf_counter() + budget, 0.0
-        start = (
-            self._next_held(self._copier.oldest)
-            if progress.audit_from is None
-            else max(progress.audit_from, self._copier.oldest)
-        )
-        while start is not None and (not seconds or time.perf_counter() + seconds < deadline):
-            began, stop = time.perf_counter(), min(start + progress.audit_span, self._grid.last)
-            chunk, _ = try_read(self._source, start, stop, None)
-            if chunk is None:
-                progress.audit_span = max(1, progress.audit_span // 8)
+        start = None if progress.audit_from is None else self._next_held(max(progress.audit_from, copier.oldest))
+        start = self._next_held(copier.oldest) if start is None else start
+        while start is not None and due > 0 and (not seconds or time.perf_counter() + seconds < deadline):
+            began, stop = time.perf_counter(), min(start + min(progress.audit_span, due), self._grid.last)
+            if not (chunks := self._glance(start, stop)):
+                progress.audit_span = max(1, (stop - start) // 8)
                 continue
-            self._count_repairs(self._copier.absorb([chunk], now), just_read, now)
-            seconds = time.perf_counter() - began
-            target = self._copier.cost.target(budget * 0.4, 2)
+            differing = ranges_of((bucket, model) for chunk in chunks for model, bucket in self._differing(chunk))
+            self._repair(gather(self._source, differing, copier.cost), just_read, now)
+            seconds, held = time.perf_counter() - began, {bucket for chunk in chunks for _, bucket in chunk.cells}
+            target = copier.cost.target(budget * 0.4, 2)
             # Capped, since a quick read of a sparse range says nothing of the next.
-            most = self._copier.cost.buckets_in(target) or 1000
-            progress.audit_span = min(self._copier.cost.next_span(stop - start, chunk, seconds, target), most)
-            progress.audit_from = start = stop if chunk.cells and stop < self._grid.last else self._next_held(stop)
+            most = CONNECTIONS * (copier.cost.buckets_in(target) or 500)
+            progress.audit_span = min(copier.cost.next_span(stop - start, chunks[0], seconds, target), most)
+            progress.audit_from = start = stop if held and stop < self._grid.last else self._next_held(stop)
+            due -= len(held)
 
-    def _count_repairs(self, change: Restatement, just_read: Sequence[BucketRange], now: float) -> None:
-        """Rows that arrive during the cycle, in buckets that are busy anyway, are no repair."""
+    def _allowance(self) -> tuple[float, int]:
+        """For this cycle: the seconds, and the buckets."""
+        seconds = self._settings.audit.seconds
+        if self._settings.audit.text != "auto":
+            return seconds, sys.maxsize
+        if self._idle_cycles:
+            self._idle_cycles -= 1
+            return 0, 0
+        buckets, predictions = bucket_sums.size(self._stored)
+        if predictions <= SMALL_PREDICTIONS:
+            return seconds, sys.maxsize
+        if self._idle_cycles is None:  # a start has enough to do
+            self._idle_cycles = TURN_CYCLES - 2
+            self._progress.audit_span = self._copier.cost.buckets_in(seconds * TURN_CYCLES) or 1
+            return 0, 0
+        self._idle_cycles = TURN_CYCLES - 1
+        return seconds * TURN_CYCLES, -(-buckets // ROUND_TURNS)
+
+    def _glance(self, start: int, stop: int) -> list[Chunk]:
+        """The cheap sums of these buckets; nothing if they are too many for one read."""
+        pieces = min(stop - start, CONNECTIONS if (self._copier.cost.overhead or 0) < _SCAN_SECONDS else 1)
+        cuts = [start + (stop - start) * i // pieces for i in range(pieces + 1)]
+        with ThreadPoolExecutor(pieces, "audit") as pool:
+            read = pool.map(lambda low, high: try_read(self._source, low, high, None, self._skipped)[0], cuts, cuts[1:])
+        chunks = [chunk for chunk in read if chunk]
+        return chunks if len(chunks) == pieces else []
+
+    def _differing(self, chunk: Chunk) -> set[CellKey]:
+        layout, predictions = self._stored.layout, self._stored.layout.index["predictions"]
+        read, _ = self._copier.limits.fit(chunk.cells, chunk.labels)
+        stored = {
+            key: cell.live for key, cell in bucket_sums.cells(self._stored, chunk.start, chunk.stop, None).items()
+        }
+        stored = {key: cell for key, cell in stored.items() if cell.total[predictions] > 0}
+        alike = [key for key in read.keys() & stored.keys() if _numbers(read[key]) == _numbers(stored[key])]
+        differing = (read.keys() | stored.keys()) - set(alike)
+        if alike:
+            before, after = ([_rows(cells[key]) for key in alike] for cells in (stored, read))
+            agrees = layout.agree(np.where(self._compared, np.concatenate(before), 0), np.concatenate(after))
+            differing.update(alike[i] for i in np.repeat(range(len(alike)), list(map(len, before)))[~agrees])
+        return differing
+
+    def _repair(self, chunks: Iterable[Chunk], just_read: Sequence[BucketRange], now: float) -> None:
+        """Rows that arrive during the cycle, in buckets that are busy anyway, do not count as a repair."""
         busy = self._grid.bucket(now)
-        self.repairs += sum(
-            bucket < busy and not any(s.start <= bucket < s.stop for s in just_read[:4]) for _, bucket in change.put
-        )
+        for some in bundle(chunks):
+            self.repairs += sum(
+                bucket < busy and not any(s.start <= bucket < s.stop for s in just_read[:4])
+                for _, bucket in self._copier.absorb(some, now).put
+            )
 
     def _next_held(self, start: int) -> int | None:
         edges = self._source.edge(start, self._grid.last, newest=False), bucket_sums.edge(self._stored, start)
         return min((edge for edge in edges if edge is not None), default=None)
+
+
+def _numbers(cell: Cell) -> bytes | None:
+    return None if cell.parts is None else cell.parts[:, 0].tobytes()
+
+
+def _rows(cell: Cell) -> Floats:
+    return cell.total[None] if cell.parts is None else cell.parts[:, 1:]

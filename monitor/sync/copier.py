@@ -14,6 +14,7 @@ from monitor.source.reader import Source
 from monitor.store import bucket_sums
 from monitor.store.cells import PREDICTIONS, Restatement, StoredCell
 from monitor.store.source_store import SourceStore
+from monitor.sync.additions import Additions
 from monitor.sync.limits import NameLimits
 from monitor.sync.restate import Counts, Occasion, changed, has_lost, restate
 from monitor.sync.sheets import Sheets
@@ -32,6 +33,7 @@ class Copier:
         self.progress = replace(stored.progress)
         self.cost = ReadCost(self.progress.seconds_per_bucket, self.progress.overhead)
         self.limits = NameLimits(source, stored)
+        self.additions = Additions(source, stored)
         self.begin_cycle()
 
     @property
@@ -73,6 +75,7 @@ class Copier:
                 stored |= bucket_sums.cells(self.stored, chunk.start, chunk.stop, chunk.models)
                 read |= chunk.cells
                 labels |= chunk.labels
+        self.additions.forget(chunks)
         read, labels = self.limits.fit(read, labels)
         differing, old = changed(self.sheets, stored, read), self.grid.bucket(now - DAY)
         came = self._newcomers(stored, differing, predicted or (), old)

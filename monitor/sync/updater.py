@@ -91,7 +91,10 @@ class Updater:
         changes = self.source.changes(self.progress.cursors, now)
         self._refuse_emptied(changes.sides_with_rows)
         note_features(self.progress, self.settings, changes.predicted)
-        self._just_read = [*changes.ranges, *([] if changes.is_complete else recent())]
+        terms, labels, rest = self._copier.additions.split(changes, self._copier.oldest)
+        if terms:
+            self._copier.add(terms, labels, now)
+        self._just_read = [*rest, *([] if changes.is_complete else recent())]
         self._copier.reread(self._just_read, now, changes.predicted)
         self.progress.cursors = changes.cursors
 
