@@ -33,6 +33,12 @@ def add_five_minutes(url, per_step):
     return at + 2 * STEP
 
 
+def steady(project, url, per_step):
+    """The seconds of twelve cycles, so over every fill of the open bucket and one turn of the hour; and the time."""
+    seconds = [cycle_seconds(project, now := add_five_minutes(url, per_step)) for _ in range(15)]
+    return seconds[3:], now
+
+
 def revised(project, url, pairs, now):
     sql(
         url,
@@ -70,8 +76,8 @@ def measure(url, pairs):
         table.cycles(f"a cycle with five minutes of new pairs; a round of the audit is {len(seconds)} cycles", seconds)
 
         project.configure(url=url, audit="0s", **BENCH_MAPPING)
-        seconds = [cycle_seconds(project, now := add_five_minutes(url, per_step)) for _ in range(14)]
-        table.cycles("the same with `audit: 0s`", seconds[2:])
+        seconds, now = steady(project, url, per_step)
+        table.cycles("the same with `audit: 0s`", seconds)
         table.cycles("an idle cycle, `audit: 0s`", [cycle_seconds(project, now) for _ in range(25)])
         table.cycles(
             "a cycle with 200 scattered revisions, `audit: 0s`", [revised(project, url, pairs, now) for _ in range(7)]

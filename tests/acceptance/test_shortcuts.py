@@ -1,0 +1,281 @@
+"""Whatever shortcut a cycle takes, the store equals a recomputation from scratch."""
+
+import shutil
+import tempfile
+from collections import Counter, defaultdict
+from contextlib import suppress
+from datetime import timedelta
+from itertools import count
+from pathlib import Path
+from unittest import mock
+
+import pytest
+from hypothesis import Phase, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
+from pytest import approx
+
+from monitor.source.reader import Source
+from monitor.store.source_store import SourceStore
+from monitor.sync import additions, audit
+from tests.oracle import last_to_arrive
+from tests.world import Db, Project, hour
+
+P = {"table": "p", "key": "k", "time": "t", "model": "m", "value": "v", "weight": "w", "arrived": "stamp"}
+A = {"table": "a", "key": "k", "value": "y", "arrived": "stamp"}
+HOURS, EACH, NOW = 6, 10, hour(50)
+KEYS, VALUES = st.integers(0, HOURS * EACH - 1), st.integers(-3, 9)
+LATENESS = st.sampled_from([-1, -1, -1, 0, 2])  # how far a stamp lies behind the newest: -1 is a new top
+
+
+class Tables:
+    """Two tables in a database, and the same rows in Python. Model `n` shares every third key with `m`."""
+
+    def __init__(self, db, project, *, unique, **source):
+        self.db, self.project, self.unique, self.top = db, project, unique, 10
+        self.p, self.a = [], []
+        db.create("p", "k int, m text, t instant, s text, u text, v float, w float, stamp int", (), unique and "k, m")
+        db.create("a", "k int, y float, stamp int", (), unique and "k")
+        keys = range(HOURS * EACH)
+        self.predict([(k, m, k % 5) for k in keys for m in "mn" if m == "m" or k % 3 == 0])
+        self.observe([(k, k % 4) for k in keys if k % EACH < 2])
+        source = {"predictions": P, "actuals": A, "segments": ["s", "u"], "windows": ["200h"], "audit": "0s"} | source
+        project.configure(db, **source).cycle(NOW)
+
+    def stamp(self, lateness):
+        self.top += lateness < 0
+        return self.top - max(lateness, 0)
+
+    def predict(self, rows, lateness=-1):
+        stamp = self.stamp(lateness)
+        new = [
+            {"k": k, "m": m, "t": hour(k // EACH % HOURS), "s": f"s{k % 2}", "u": f"u{k % 3}", "v": v, "w": 1 + k % 3}
+            | {"stamp": stamp}
+            for k, m, v in rows
+        ]
+        self.p += new
+        self.db.insert("p", [list(row.values()) for row in new])
+
+    def observe(self, rows, lateness=-1, *, in_place=True):
+        stamp = self.stamp(lateness)
+        if in_place or self.unique:
+            self.remove("a", [k for k, _ in rows])
+        self.a += [{"k": k, "y": y, "stamp": stamp} for k, y in rows]
+        self.db.insert("a", [(k, y, stamp) for k, y in rows])
+
+    def remove(self, table, keys):
+        setattr(self, table, [row for row in getattr(self, table) if row["k"] not in keys])
+        self.db.execute(f"DELETE FROM {table} WHERE k IN ({', '.join(map(str, keys))})")
+
+    def expected(self, by):
+        actuals = last_to_arrive(self.a, lambda r: r["k"], lambda r: r["y"])
+        known = {row["k"]: row for row in self.p}
+        found = defaultdict(list)
+        for (k, m), v in last_to_arrive(self.p, lambda r: (r["k"], r["m"]), lambda r: r["v"]).items():
+            found[m, known[k][by], f"{known[k]['t']:%Y-%m-%dT%H:%M:%SZ}"].append((v, actuals.get(k), known[k]["w"]))
+        figures = {}
+        for place, rows in found.items():
+            if errors := [(abs(v - y), w) for v, y, w in rows if y is not None and "conflict" not in (v, y)]:
+                matched = sum(y is not None for _, y, _ in rows) / len(rows)
+                figures[place] = len(errors), sum(e * w for e, w in errors), max(errors)[0], approx(matched)
+        return figures
+
+    def assert_right(self, by="s"):
+        rows = self.project.json("history", "--window", "1h", "--by", by)
+        stored = {(r["model"], r["value"], r["start"]): (r["n"], r["sae"], r["max_error"], r["matched"]) for r in rows}
+        expected = self.expected(by)
+        assert {place: figures for place, figures in stored.items() if figures[0]} == expected
+        totals = Counter()
+        for (model, *_), figures in expected.items():
+            totals[model] += figures[1]
+        assert {model: row["sae"] for model, row in self.project.overall().items()} == totals
+
+
+class Arrivals(RuleBasedStateMachine):
+    def __init__(self, make_db, unique):
+        super().__init__()
+        self.directory = Path(tempfile.mkdtemp())
+        self.project, self.now = Project(self.directory), NOW
+        self.tables = Tables(make_db(self.directory), self.project, unique=unique)
+        self.fresh_keys = count(HOURS * EACH, 7)
+
+    def teardown(self):
+        self.project.close()
+        shutil.rmtree(self.directory)
+
+    @initialize(warm=st.booleans())
+    def start(self, warm):
+        if warm:
+            self.first_actuals([k * EACH + 2 for k in range(HOURS)], 1, True)
+
+    @rule(keys=st.lists(KEYS, min_size=1, max_size=8, unique=True), value=VALUES, looks=st.booleans())
+    def first_actuals(self, keys, value, looks):
+        if keys := sorted(set(keys) - {row["k"] for row in self.tables.a}):
+            self.tables.observe([(k, value + k % 2) for k in keys])
+        self.look(looks)
+
+    @rule(data=st.data(), value=VALUES | st.none(), lateness=LATENESS, in_place=st.booleans(), looks=st.booleans())
+    def any_actual(self, data, value, lateness, in_place, looks):
+        known = [row["k"] for row in self.tables.a]
+        key = data.draw(st.sampled_from(known[::-1]) | KEYS)
+        self.tables.observe([(key, value)], -1 if key in known else lateness, in_place=in_place)
+        self.look(looks)
+
+    @rule(value=VALUES, lateness=LATENESS, actual=st.sampled_from(["before", "with", "later"]))
+    def new_prediction(self, value, lateness, actual):
+        key = next(self.fresh_keys)
+        if actual != "later":
+            self.tables.observe([(key, 1)])
+            self.look(actual == "before")
+        self.tables.predict([(key, "m", value)], lateness)
+        if actual == "later":
+            self.look(True)
+            self.tables.observe([(key, 1)])
+        self.look(True)
+
+    @precondition(lambda self: not self.tables.unique)
+    @rule(key=KEYS, value=VALUES, looks=st.booleans())
+    def repeat_a_prediction(self, key, value, looks):
+        self.tables.predict([(key, "m", value)])
+        self.look(looks)
+
+    @rule(key=KEYS, step=st.sampled_from(["read", "changes"]))
+    def an_actual_comes_during_a_cycle(self, key, step):
+        """After the cursors have moved, or just before a bucket is read."""
+        original, left = getattr(Source, step), [key]
+
+        def write():
+            with suppress(IndexError):
+                self.tables.observe([(left.pop(), 7)])
+
+        def write_meanwhile(*given):
+            if step == "read":
+                write()
+            result = original(*given)
+            write()
+            return result
+
+        self.tables.observe([(key // EACH * EACH + (key + 1) % EACH, 2)])
+        with mock.patch.object(Source, step, write_meanwhile):
+            self.project.cycle(self.now)
+        self.look(True)
+
+    @rule(key=KEYS, survives=st.integers(0, 2))
+    def kill_during_a_cycle(self, key, survives):
+        writes, write = count(), SourceStore.write
+
+        def die_or_write(*given, **options):
+            if next(writes) == survives:
+                raise KeyboardInterrupt
+            return write(*given, **options)
+
+        self.tables.observe([(key, 5)])
+        with mock.patch.object(SourceStore, "write", die_or_write), suppress(KeyboardInterrupt):
+            self.project.cycle(self.now)
+        self.project.restart()
+        self.look(True)
+
+    def look(self, looks):
+        if looks:
+            self.now += timedelta(minutes=1)
+            self.project.cycle(self.now)
+            self.tables.assert_right("su"[self.tables.top % 2])
+
+
+def explore(make_db, unique, examples, **options):
+    """Returns how many cells took the shortcut."""
+    take, taken = additions.Additions._take, []
+
+    def note(*given):
+        taken.append(take(*given))
+        return taken[-1]
+
+    budget = settings(max_examples=examples, stateful_step_count=10, **options)
+    with mock.patch.object(additions.Additions, "_take", note):
+        run_state_machine_as_test(lambda: Arrivals(make_db, unique), settings=budget)
+    return sum(taken)
+
+
+def in_sqlite(directory):
+    return Db("sqlite", f"sqlite:///{directory}/source.db")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("unique", [True, False], ids=["primary_keys", "repeats"])
+def test_any_order_of_arrivals_and_kills_leaves_the_store_right(unique):
+    assert explore(in_sqlite, unique, 8) > 10
+
+
+@pytest.mark.parametrize(("kind", "unique"), [("postgres", True), ("postgres", False), ("mariadb", True)])
+def test_any_order_of_arrivals_and_kills_leaves_the_store_right_on_a_server(new_db, kind, unique):
+    assert explore(lambda _: new_db(kind), unique, 3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "careless"), [("forget", lambda *_: None), ("_take", lambda self, key, _: self._keys(key) is not None)]
+)
+def test_a_shortcut_that_skips_a_proof_is_caught(name, careless):
+    with mock.patch.object(additions.Additions, name, careless), pytest.raises(AssertionError):
+        explore(in_sqlite, True, 60, phases=[Phase.generate], report_multiple_bugs=False)
+
+
+def reads_in_a_cycle(project):
+    with mock.patch.object(Source, "read", autospec=True, side_effect=Source.read) as read:
+        project.cycle(NOW)
+    return [(call.args[1], call.args[2], bool(call.args[4])) for call in read.call_args_list]
+
+
+def test_first_actuals_have_no_bucket_read_again(project, any_db):
+    tables = Tables(any_db, project, unique=False)
+    for offset in (3, 4):
+        tables.observe([(k * EACH + offset, 2) for k in range(HOURS)])
+        assert reads_in_a_cycle(project) == []
+    tables.assert_right()
+
+
+def test_a_revision_is_not_taken_for_a_first_actual_where_a_prediction_has_gone(project, sqlite):
+    tables = Tables(sqlite, project, unique=False)
+    tables.remove("p", [25])
+    tables.observe([(20, 9)], in_place=False)
+    project.cycle(NOW, once=True)
+    tables.assert_right()
+
+
+def test_without_room_for_the_waiting_keys_old_buckets_are_read_again(project, sqlite, monkeypatch):
+    monkeypatch.setattr(additions, "MOST_KEYS", 150)
+    tables = Tables(sqlite, project, unique=True)
+    for offset in (3, 4):
+        tables.observe([(k * EACH + offset, 2) for k in range(HOURS)])
+        read = {bucket for start, stop, _ in reads_in_a_cycle(project) for bucket in range(start, stop)}
+        assert 0 < len(read) < HOURS
+    tables.assert_right()
+
+
+@pytest.mark.parametrize(
+    ("table", "change"),
+    [("a", {"y": 8}), ("a", {"y": None}), ("p", {"v": 8}), ("p", {"w": 9}), ("p", {"u": "u0"}), ("p", {"u": "new"})],
+)
+def test_the_audit_reads_in_full_only_what_changed_without_a_stamp(project, sqlite, table, change):
+    tables = Tables(sqlite, project, unique=True, audit="auto")
+    assert all(is_glance for *_, is_glance in reads_in_a_cycle(project))
+    ((column, value),) = change.items()
+    sqlite.execute(f"UPDATE {table} SET {column} = {sqlite.literal(value)} WHERE k = 31")
+    next(row for row in getattr(tables, table) if row["k"] == 31).update(change)
+    reads = [read for _ in range(3) for read in reads_in_a_cycle(project)]
+    assert [stop - start for start, stop, is_glance in reads if not is_glance] == [1]
+    tables.assert_right("u")
+
+
+def test_the_audit_spreads_a_large_source_s_round_over_its_cycles(project, sqlite, monkeypatch):
+    monkeypatch.setattr(audit, "SMALL_PREDICTIONS", 10)
+    monkeypatch.setattr(audit, "ROUND_TURNS", 3)
+    Tables(sqlite, project, unique=True, audit="auto")
+    first = int(hour(0).timestamp() // 3600)
+    cycles = [reads_in_a_cycle(project) for _ in range(4 * 13)]
+    checked = {
+        i + 1: sorted(b - first for low, high, _ in own for b in range(low, high))
+        for i, own in enumerate(cycles)
+        if own
+    }
+    assert checked == {13: [0, 1], 26: [2, 3], 39: [4, 5], 52: [0, 1]}
