@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, TypedDict
 
 from monitor.alerts.alert import Alert
@@ -127,14 +128,15 @@ class Api:
         source: str | None = None,
         show: Callable[[str, float], None] = lambda doing, share: None,
     ) -> Replay:
-        from monitor.analysis.backtest import backtest, summarize
+        from monitor.analysis.backtest import summarize
+        from monitor.analysis.known_then import backtest_models
 
         replay, now = Replay([], []), time.time()
         for stored, models in self._models(self._open(source), model):
-            fired = []
-            for done, name in enumerate(models, 1):
-                fired += backtest(stored, name, now)
-                show(f"replaying {stored.name}", done / len(models))
+            with _reading(stored) as reader:
+                fired, notes = backtest_models(stored, reader, models, now, partial(show, f"replaying {stored.name}"))
+            for note in notes:
+                self._warn(f"source {stored.name}: {note}")
             replay.alerts.extend(_alert_row(stored.name, alert) for alert in fired)
             replay.by_rule.extend(summarize(stored.settings, fired))
         return replay
