@@ -13,7 +13,7 @@ from monitor.alerts.mute import MutedBuckets
 from monitor.config import SourceSettings
 from monitor.metrics.sums import Floats, Ints, Series, Sums
 from monitor.windows import Tail
-from monitor.windows.watch import Memory
+from monitor.windows.memory import Memory
 
 MUTED = "Closed: it is muted."
 

@@ -55,7 +55,7 @@ def check_overdue(run: Evaluation, series: Series, look: Look | None, now: float
         return
     patience, at = Patience(0, patience_of(grid.size.seconds).accept), grid.bucket(now)
     if look.is_overdue and (lacking := found.run):
-        ratio, since = lacking.come / lacking.expected, iso(grid.start(grid.bucket(now - found.age - 1)))
+        ratio, since = lacking.come / lacking.expected, iso(grid.start(grid.bucket(now - lacking.oldest - 1)))
         text = (
             f"Of the {lacking.expected:,.0f} actuals that would usually have come for the predictions since {since}, "
             f"{lacking.come:,.0f} have. They usually take {roughly(look.memory['delay']['seconds'])}"

@@ -48,6 +48,8 @@ def check_stale(run: Evaluation, series: Series, windows: Windows, now: float) -
         )
         waits = clocks.get("predictions_wait", 0), clocks.get("end_wait", 0)
         quiet_limit, still_limit = (max(2 * DAY, 3 * gap, 3 * wait) for gap, wait in zip(gaps, waits, strict=True))
+        if timing := windows.timing:  # batches and weekends: how much longer than usual the windows wait at most
+            still_limit = max(still_limit, 3 * (now - settings.grid.start(timing.settled + 1) - timing.delay))
         if "predictions_wait" not in clocks:  # until a second batch shows its pace, forecasts count while they last
             predicted_at = max(predicted_at, newest_end)
     expects_actuals = len(answered) and not run.is_firing("overdue")  # else that alert has told already

@@ -7,17 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from monitor.alerts.alert import Alert, AlertKey
+from monitor.alerts.alert import Alert
 from monitor.alerts.evaluate import evaluate
 from monitor.alerts.evaluation import AlertState, Moments
 from monitor.base.times import roughly
 from monitor.config import SourceSettings
 from monitor.history.breakdowns import series_by_value
 from monitor.history.newest import replay_newest
+from monitor.history.sums_cache import timing_of
 from monitor.metrics.sums import Floats, Ints, Series
 from monitor.store import bucket_sums
 from monitor.store.source_store import SourceStore
-from monitor.windows import eligible_before, window_ends
+from monitor.windows import Timing, eligible_before, window_ends
+from monitor.windows.arrivals import bucket_ends
 
 _MOST_CELLS = 200_000  # moments times breakdown values in one step, which bounds the memory
 
@@ -35,41 +37,53 @@ class WholeHistory:
         return list(by_value), sums
 
 
-def backtest(stored: SourceStore, model: str, now: float) -> list[Alert]:
+def whole_history(stored: SourceStore, model: str, now: float) -> WholeHistory:
     settings = stored.settings
     span = settings.grid.first, eligible_before(settings, now)
     names = {rule.by for rule in settings.alerts if rule.by and rule.covers(model)}
     breakdowns = {name: series_by_value(stored, model, name, *span) for name in names}
-    history = WholeHistory(bucket_sums.series(stored, model, *span), breakdowns)
-    return replay(settings, model, history, now) + replay_newest(stored, model, history, now)
+    return WholeHistory(bucket_sums.series(stored, model, *span), breakdowns)
 
 
-def replay(settings: SourceSettings, model: str, history: WholeHistory, now: float) -> list[Alert]:
-    """Every alert that fired, in its last state."""
-    ends = window_ends(settings, history.series)
+def backtest(stored: SourceStore, model: str, now: float) -> list[Alert]:
+    """From the store alone, and so with the sums as they are now."""
+    history = whole_history(stored, model, now)
+    return replay(stored.settings, model, history, now, timing_of(stored, model)) + replay_newest(stored, model, history, now)
+
+
+def replay(
+    settings: SourceSettings, model: str, history: WholeHistory, now: float, timing: Timing | None = None
+) -> list[Alert]:
+    """Every alert that fired, in its last state, if each bucket had all its actuals at the usual time."""
+    ends = window_ends(settings, history.series, timing)
     if not len(ends):
         return []
     stops = history.series.buckets[history.series.buckets + 1 >= ends[0]] + 1
-    times = np.minimum([settings.grid.start(stop) for stop in stops.tolist()], now)
+    lag = timing.lag // settings.bucket.seconds * settings.bucket.seconds if timing else 0
+    times = np.minimum(bucket_ends(settings.grid, stops - 1) + lag, now)
     ends = ends[ends.searchsorted(stops, side="right") - 1]
     step = _MOST_CELLS // max([1, *map(len, history.breakdowns.values())])
-    state = AlertState()
-    episodes: dict[tuple[AlertKey, float], Alert] = {}
+    state, changes = AlertState(), []
     for first in range(0, len(times), step):
         run = evaluate(
             settings, model, history, Moments(times[first : first + step], ends[first : first + step]), state
         )
         state = run.state
-        episodes |= {(alert.key, alert.pending_at): alert for alert in run.changes if alert.fired_at is not None}
+        changes += run.changes
+    return fired(changes)
+
+
+def fired(changes: Sequence[Alert]) -> list[Alert]:
+    """Each alert that fired, in its last state."""
+    episodes = {(alert.key, alert.pending_at): alert for alert in changes if alert.fired_at is not None}
     return sorted(episodes.values(), key=lambda alert: (alert.fired_at, alert.key))
 
 
 def summarize(settings: SourceSettings, alerts: Sequence[Alert]) -> list[dict[str, Any]]:
     """Per rule: how many alerts, and how long those that ended had lasted."""
     rows = []
-    for name in [rule.name for rule in settings.alerts] + [
-        own for own in ("drift", "inputs") if settings.built_in(own)
-    ]:
+    always = [rule.name for rule in settings.alerts] + list(filter(settings.built_in, ("drift", "inputs")))
+    for name in dict.fromkeys([*always, *(alert.name for alert in alerts)]):
         own = [alert for alert in alerts if alert.name == name]
         lasted = [a.resolved_at - a.fired_at for a in own if a.resolved_at is not None and a.fired_at is not None]
         counts = {

@@ -12,7 +12,7 @@ from monitor.store.cells import Restatement
 from monitor.store.source_store import SourceStore
 from monitor.windows import Timing, Windows, habit_buckets, windows, without_waiting
 from monitor.windows.arrivals import Counts
-from monitor.windows.watch import timing_in
+from monitor.windows.memory import timing_in
 
 _MOST_EDITS = 64  # per model and cycle; reading its tail again is quicker than more
 
@@ -116,7 +116,10 @@ class ModelSums:
         if end not in self._earlier:
             sizes = np.array(list(self._settings.window_sizes.values()))
             self._earlier[end] = series.over(end - sizes, np.full(len(sizes), end - 1))
-        return series.layout.merge(self._earlier[end], series.values[series.buckets.searchsorted(end - 1)])
+        row = series.buckets.searchsorted(end - 1)
+        if series.buckets[row] != end - 1:
+            return self._earlier[end]
+        return series.layout.merge(self._earlier[end], series.values[row])
 
     def _load(self, rows: int) -> None:
         grid = self._settings.grid

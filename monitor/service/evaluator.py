@@ -23,7 +23,8 @@ from monitor.source.reader import Source
 from monitor.store import alert_log
 from monitor.store.source_store import SourceStore
 from monitor.windows import Timing, Windows, eligible_before, is_retired, tail_of
-from monitor.windows.watch import Look, timing_in
+from monitor.windows.memory import timing_in
+from monitor.windows.watch import Look
 
 _TREND_POINTS = 30
 

@@ -17,8 +17,9 @@ from monitor.source.reader import Source
 from monitor.store.source_store import SourceStore
 from monitor.windows import Windows, actuals_in
 from monitor.windows.arrivals import Arrivals, arrivals_since
+from monitor.windows.memory import Memory
 from monitor.windows.seed import seed_buckets, seeded
-from monitor.windows.watch import Look, Memory
+from monitor.windows.watch import Look
 
 log = logging.getLogger(__name__)
 

@@ -90,6 +90,8 @@ def window_ends(settings: SourceSettings, series: Series, timing: Timing | None 
     first, come = series.buckets.searchsorted(ends - settings.shortest), actuals_in(series)
     matched = _between(come, first, scored + 1) / _between(series["predictions"], first, scored + 1)
     if timing and timing.waits and len(settled):
+        if settled[-1] <= series.buckets[-1]:  # through a night without predictions, but not until the window is empty
+            settled = np.union1d(settled, [min(timing.settled, settled[-1] + settings.shortest // 3)])
         return settled if timing.grows else np.union1d(settled, ends[matched >= NEARLY_ALL])
     # Weighted by pairs, so that a long trickle of early actuals does not pass for the usual.
     pairs, last = series["answered"][scored], np.arange(1, len(scored) + 1)

@@ -41,6 +41,7 @@ def usual_delay(settings: SourceSettings, days: Sequence[Floats]) -> Delay | Non
     ages = np.array([max(np.average(day[:, AGE], weights=day[:, COUNT]), 0) for day in days])
     limit = 2 * np.sort(ages)[(len(days) - 1) // 2] + bucket
     is_odd = (ages > limit) & ((np.array([day[:, COUNT].sum() for day in days]) >= 20) | (ages == ages.max()))
+    is_odd[-1] &= len(days) > 2  # the first of two may be short only because the model had just begun
     rows = by_age(settings.grid, np.concatenate([day for day, odd in zip(days, is_odd, strict=True) if not odd]))
     rows = rows[rows[:, COUNT] > 0]
     shares = rows[:, COUNT].cumsum() / rows[:, COUNT].sum()
@@ -67,10 +68,10 @@ def usual_share(series: Series) -> tuple[float, float]:
     if not len(held := np.flatnonzero(come)):
         return 0, 0
     come, predictions = come[held[0] : held[-1] + 1], series["predictions"][held[0] : held[-1] + 1]
-    stretches = int(np.clip(min(come.sum() // 200, len(come) // 24), 1, 60))
+    stretches = int(np.clip(min(come.sum() // 400, len(come) // 24), 1, 60))
     starts = np.arange(stretches) * len(come) // stretches
     shares = np.sort(np.add.reduceat(come, starts) / np.add.reduceat(predictions, starts))
-    return float(shares[(3 * stretches - 1) // 4]), float(come.sum())
+    return float(shares[(3 * stretches - 1) // 4]), float(come.sum() / stretches)
 
 
 def _wait(settings: SourceSettings, ages: Floats, shares: Floats) -> float:

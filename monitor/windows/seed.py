@@ -2,13 +2,15 @@
 
 import numpy as np
 
+from monitor.base.times import DAY
 from monitor.config import SourceSettings
 from monitor.metrics.sums import Floats, Ints, Series
 from monitor.windows import actuals_in, habit_buckets
 from monitor.windows.arrivals import Arrivals, bucket_ends, histogram
 from monitor.windows.delay import usual_share
-from monitor.windows.shortfall import shortfall
-from monitor.windows.watch import Lapse, Memory, day_length, learn, note
+from monitor.windows.memory import Lapse, Memory, remember
+from monitor.windows.shortfall import Filling
+from monitor.windows.watch import day_length, learn, note
 
 _WORST_DAYS = 8  # on which a lapse is looked for
 _NEWEST_DAYS, _ENOUGH_ACTUALS = 10, 1000
@@ -43,31 +45,35 @@ def seeded(
     learn(settings, memory, series, now)
     if "delay" not in memory:
         del memory["known_at"]
-    elif lapses := _lapses(settings, memory, arrivals, stride):
-        memory["lapses"] = [*memory.get("lapses", []), *map(list, lapses)]
+    elif lapses := _lapses(settings, memory, arrivals, now, stride):
+        for lapse in lapses:
+            remember(memory, lapse)
         learn(settings, memory, series, now)
     return memory
 
 
-def _lapses(settings: SourceSettings, memory: Memory, arrivals: Arrivals, stride: int) -> list[Lapse]:
+def _lapses(settings: SourceSettings, memory: Memory, arrivals: Arrivals, now: float, stride: int) -> list[Lapse]:
     """As they would have been seen just before the largest loads of late actuals."""
     delay, bucket = memory["delay"], settings.bucket.seconds
     buckets, row = np.unique(arrivals.bucket, return_inverse=True)
     ends, final = bucket_ends(settings.grid, buckets), np.bincount(row, arrivals.actuals)
     slots, slot = np.unique(arrivals.at // bucket, return_inverse=True)
     lateness = np.bincount(slot, arrivals.actuals * np.maximum(arrivals.at - ends[row] - bucket, 0))
+    lateness[now - slots * bucket > max(30 * DAY, 4 * delay["ages"][-1])] = 0  # they would be forgotten at once
     order = np.argsort(-lateness)[: np.count_nonzero(lateness)]
     _, firsts = np.unique(slots[order] * bucket // day_length(settings), return_index=True)
     lapses: list[Lapse] = []
     for load in order[np.sort(firsts)[:_WORST_DAYS]]:
         own = np.flatnonzero(slot == load)
         then = float(arrivals.at[own[arrivals.bucket[own].argmin()]])
-        come = np.bincount(row, arrivals.actuals * (arrivals.at < then))
-        found = shortfall(delay, then - ends[ends <= then], final[ends <= then], come[ends <= then], memory["basis"])
-        overlaps = (min(then, other.ended) - max(then - found.age, other.ended - other.age) for other in lapses)
-        if found.run and all(overlap < found.age / 2 for overlap in overlaps):
-            lapses.append(Lapse(then, found.age + (stride - 1) * bucket, False))
-    return lapses
+        come, over = np.bincount(row, arrivals.actuals * (arrivals.at < then)), ends <= then
+        runs = Filling.of(delay, bucket, then - ends[over], final[over], come[over], memory["basis"]).runs()
+        if run := max(runs, key=lambda run: run.length, default=None):
+            ended = then - run.ended
+            overlaps = (min(ended, old.ended) - max(ended - run.length, old.ended - old.length) for old in lapses)
+            if all(overlap < run.length / 2 for overlap in overlaps):
+                lapses.append(Lapse(ended, run.length + (stride - 1) * bucket, False))
+    return sorted(lapses)
 
 
 def _without_touches(settings: SourceSettings, arrivals: Arrivals, series: Series, now: float) -> Arrivals:

@@ -2,20 +2,33 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from sqlalchemy import Subquery, func, or_, select
+from sqlalchemy import Subquery, and_, func, or_, select
 
+from monitor.base.errors import NoDataError
 from monitor.base.sql import Sql, constant, divide
 from monitor.base.times import parse_instant
+from monitor.metrics.sums import Floats, Ints
+from monitor.source.pairing import totals
 from monitor.source.pairing.join import Scope
+from monitor.source.pairing.pairs import part_of
+from monitor.source.queries.selection import Selection
 from monitor.source.reader import Source
 from monitor.source.schema.fields import NUMBERS, Field, Kind
-from monitor.source.schema.names import model_name
+from monitor.source.schema.names import breakdown_value, model_name
 from monitor.windows.arrivals import Arrivals
 
 _EARLIEST_STAMP = parse_instant("1995-01-01")  # a smaller number is a sequence, and no time
+
+
+class ArrivedSums(NamedTuple):
+    """A row of sums for each bucket and time at which some of its actuals had come."""
+
+    at: Floats
+    buckets: Ints
+    sums: Floats
 
 
 def arrival_time(source: Source) -> Field | None:
@@ -51,6 +64,36 @@ def read_arrivals(source: Source, spans: Sequence[tuple[int, int]]) -> dict[str,
             found[model_name(raw, settings.name)] = Arrivals(
                 at, bucket.astype(np.int64), actuals, absolute, signed, delay, np.zeros(len(at))
             )
+    return found
+
+
+def read_by_arrival(source: Source, model: str, start: int, stop: int, breakdown: str | None) -> dict[str, ArrivedSums]:
+    """One model's answered pairs in these buckets, for each value of the breakdown (or just ""), by when they came.
+
+    The source must have an `arrival_time`.
+    """
+    settings, grid, stamp = source.settings, source.settings.grid, arrival_time(source)
+    assert stamp
+    selection = Selection(source, [model], grid.start(start), grid.start(stop), looks_back=True)
+    rows, firsts = selection.pairs.rows, _first_actuals(selection.scope, stamp, ["pairs"])
+    keys = [firsts.c[key.name] for key in selection.pairs.numbered("key")]
+    step = constant(3600.0 if grid.follows_calendar else float(grid.size.seconds))
+    rounded_up = -selection.scope.dialect.floor(divide(-func.min(firsts.c.came), step)) * step
+    came = select(*keys, rounded_up.label("came")).group_by(*keys).subquery("came")
+    groups = [came.c.came, rows.c.bucket, *([rows.c[part_of(settings, breakdown)]] if breakdown else [])]
+    sums = totals.aggregates(settings.catalog, selection.pairs)
+    joined = rows.join(came, and_(*(rows.c[key.name] == came.c[key.name] for key in keys)))
+    statement = select(*groups, *sums.columns).select_from(joined).where(selection.is_model(model)).group_by(*groups)
+    if len(answer := selection.run(statement.limit(constant(totals.MAX_ROWS + 1)))) > totals.MAX_ROWS:
+        raise NoDataError("the actuals came at too many different times")
+    by_value: dict[str, list[Sequence[Any]]] = defaultdict(list)
+    for row in answer:
+        by_value[breakdown_value(settings, breakdown, row[2]) if breakdown else ""].append(tuple(row))
+    found = {}
+    for value, own in by_value.items():
+        columns = list(zip(*own, strict=True))
+        at, buckets = np.array(columns[:2], dtype=float)
+        found[value] = ArrivedSums(at, buckets.astype(np.int64), sums.values(columns[len(groups) :]))
     return found
 
 
