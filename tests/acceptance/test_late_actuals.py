@@ -74,6 +74,7 @@ def test_a_broken_join_shows_in_matched_and_is_overdue_at_the_first_run(project,
     assert project.json("report", "--window", "24h")[0]["matched"] == data.gauge("matched_ratio")
 
 
+@pytest.mark.slow
 def test_without_arrived_times_the_delay_is_watched_and_survives_restarts(tables, random):
     rows = stream("ten minutes", random, 5, 20)
     rows = replace(rows, came=np.where(rows.since(3) & ~rows.since(3.5), np.inf, rows.came))
@@ -108,6 +109,7 @@ def test_a_day_of_sales_counts_once_it_is_over(project, sqlite):
         assert project.gauges().value("mae", window="24h") == mae
 
 
+@pytest.mark.slow
 def test_a_day_whose_sales_usually_still_grow_after_midnight_waits_for_them(project, sqlite):
     sqlite.create("f", "day date, units float, sold float", [(hour(24 * day).date(), 12, None) for day in range(9)])
     predictions = {"table": "f", "key": "day", "time": "day", "value": "units"}
@@ -151,6 +153,7 @@ def test_rows_that_are_touched_again_do_not_hold_the_windows_back(tables, random
     assert (data.gauge("actuals_delay_seconds", None) or 0) < HOUR
 
 
+@pytest.mark.slow
 def test_a_monitor_that_was_down_for_a_day_learns_no_delay_from_it(tables, random):
     data = tables(stream("ten minutes", random, 6, 10), actuals={"table": "a", "value": "y"})
     for hours in (*range(1, 25), *range(48, 51), *range(74, 99)):
@@ -197,7 +200,7 @@ def test_real_flights_have_nearly_their_final_mae_within_eight_hours(tables, act
             final = np.nanmean(np.abs(error[(end - DAY <= rows.time) & (rows.time < end)]))
             off.append(abs(data.gauge("mae") / final - 1))
             behind.append(data.behind)
-    print(np.mean(np.array(off) <= 0.05), max(off), max(behind))
+    print(f"within 5%: {np.mean(np.array(off) <= 0.05):.1%}; worst: {max(off):.1%}; behind: {max(behind)} h")
     assert np.mean(np.array(off) <= 0.05) >= 0.95
     assert max(behind) <= 8
 
@@ -213,7 +216,6 @@ def test_the_backtest_replays_what_the_daemon_knew_at_each_hour(project, any_db,
         data.at(hours)
     replayed = [(a["alert"], a["fired_at"], a["summary"].split(" Resolved")[0]) for a in project.json("backtest")]
     assert [name for name, *_ in replayed] == ["high", "overdue", "join_is_broken"]
-    assert "at least" in replayed[0][2]
     if any_db.kind == "sqlite":
         live = project.json("alerts", "--all")
         assert sorted(replayed) == sorted((a["alert"], a["fired_at"], a["summary"].split(" Resolved")[0]) for a in live)

@@ -8,6 +8,7 @@ import pytest
 from monitor.alerts.evaluate import evaluate
 from monitor.alerts.evaluation import AlertState, Moments
 from monitor.analysis.backtest import WholeHistory, replay
+from monitor.windows import Tail
 from tests.synthetic import series_of, source_settings
 
 
@@ -39,6 +40,7 @@ def states(errors, each=1, mute=(), window="1h", **rule):
         ([11, math.nan, math.nan, 11], {"above": 10, "for": "1h"}, "pppf"),
         ([11, 11], {"above": 10, "min_pairs": 2}, "--"),
         ([11, 11], {"above": 10, "models": ["other-*"]}, "--"),
+        ([5, 11, 10, 2, 1, 5], {"above": 10, "below": 2}, "-f--f-"),
         ([1, math.nan, 1], {"metric": "matched", "below": "50%"}, "-f-"),
     ],
 )
@@ -64,6 +66,40 @@ def test_a_baseline_learns_nothing_from_muted_buckets():
 
 def test_a_baseline_is_frozen_so_that_it_cannot_absorb_the_incident():
     assert states([4, 4, 4, 5, 4] + [8] * 10 + [5], each=5, rises="25%", baseline="3h") == "-----" + "f" * 10 + "-"
+
+
+def test_a_fall_is_judged_against_a_frozen_baseline_too():
+    errors = [4, 4, 4, 3.5, 2, 2, 2, 2, 4, 8]
+    assert states(errors, each=5, falls="25%", baseline="3h") == "----ffff--"
+    assert states(errors, each=5, falls="25%", rises="25%", baseline="3h") == "----ffff-f"
+
+
+@pytest.mark.parametrize(("answered", "expected"), [(80, []), (50, ["50% below its baseline of 100%"])])
+def test_a_share_can_fall(answered, expected):
+    settings = source_settings(windows=["1h"], drift=False, alerts=[{"name": "r", "metric": "matched", "falls": "25%"}])
+    actuals = np.where(np.arange(400) < 300 + answered, 0, np.nan)
+    history = WholeHistory(series_of(settings, np.arange(400) // 100, actuals, np.ones(400)), {})
+    assert [alert.summary.split(", ")[1][:30] for alert in replay(settings, "m", history, math.inf)] == expected
+
+
+@pytest.mark.parametrize(("metric", "known", "certain"), [("mae", 60, 12), ("mae", 40, None), ("rmse", 30, 13.42)])
+def test_the_unsettled_tail_fires_once_its_known_error_alone_is_too_much(metric, known, certain):
+    settings = source_settings(windows=["1h"], drift=False, alerts=[{"name": "r", "metric": metric, "above": 10}])
+    errors = [1] * 10 + [known] * 2 + [math.nan] * 8
+    history = WholeHistory(series_of(settings, np.arange(20) // 10, np.multiply(errors, 0), np.nan_to_num(errors)), {})
+    run = evaluate(settings, "m", history, Moments(np.array([7200.0]), np.array([1]), Tail(2, 1)), AlertState())
+    assert [alert.summary.split(",")[0] for alert in run.changes] == [f"{metric} over 1h is at least {certain}"] * bool(
+        certain
+    )
+
+
+def test_an_alert_that_is_held_open_has_its_present_value():
+    settings = source_settings(
+        windows=["1h"], drift=False, alerts=[{"name": "r", "metric": "mae", "above": 5, "keep_firing_for": "1d"}]
+    )
+    moments = Moments(np.array([3600.0, 7200.0]), np.array([1, 2]))
+    run = evaluate(settings, "m", history_of(settings, [9, 2]), moments, AlertState())
+    assert {key: run.values[key] for key in run.open} == {("r", "", ""): 2}
 
 
 def test_a_fixed_baseline_catches_a_creep_that_a_pooled_one_follows():
