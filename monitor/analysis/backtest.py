@@ -48,7 +48,9 @@ def whole_history(stored: SourceStore, model: str, now: float) -> WholeHistory:
 def backtest(stored: SourceStore, model: str, now: float) -> list[Alert]:
     """From the store alone, and so with the sums as they are now."""
     history = whole_history(stored, model, now)
-    return replay(stored.settings, model, history, now, timing_of(stored, model)) + replay_newest(stored, model, history, now)
+    return replay(stored.settings, model, history, now, timing_of(stored, model)) + replay_newest(
+        stored, model, history, now
+    )
 
 
 def replay(

@@ -21,7 +21,7 @@ def seed_buckets(settings: SourceSettings, memory: Memory, series: Series, now: 
     if "delay" in memory or memory.get("is_seeded") or not len(series.buckets):
         return series.buckets[:0]
     held = series.buckets[(actuals_in(series) > 0) & (series.buckets <= settings.grid.bucket(now))]
-    if not len(held) or now - settings.grid.start(held[0]) < day_length(settings):
+    if not len(held) or memory.get("since", now) - settings.grid.start(held[0]) < day_length(settings):
         return held[:0]
     return held[held > held[-1] - habit_buckets(settings)]
 
