@@ -12,33 +12,37 @@ from monitor.base.errors import UsageError
 from monitor.config.values import parse_path, parse_url
 from monitor.source.files.listing import is_remote, spelled
 
-_VARIABLE = "MONITOR_SOURCE_URL"
+_VARIABLES = ("MONITOR_SOURCE_URL", "MONITOR_SECOND_URL")
 
 
 @dataclass(frozen=True)
 class Origin:
     url: URL | None = None
-    files: tuple[Path, ...] = ()
+    file: Path | None = None
     written_url: str = ""  # for the configuration, unless `variable` stands there
     variable: str = ""
     export: str = ""  # the command that sets the variable, where it is not set yet
 
 
-def find_origin(places: list[str], directory: Path, variable: str = _VARIABLE) -> Origin:
+def find_origins(places: list[str], directory: Path) -> list[Origin]:
     """`directory` is the configuration's."""
-    urls = [_database_url(place) for place in places]
-    if not any(urls):
+    return [_origin(place, directory, variable) for place, variable in zip(_in_hub(places), _VARIABLES, strict=False)]
+
+
+def _in_hub(places: list[str]) -> list[str]:
+    """A forecast hub's root stands for its forecasts and its target data."""
+    forecasts, targets = (Path(places[0]).expanduser() / name for name in ("model-output", "target-data"))
+    if places[1:] or "://" in places[0] or not forecasts.is_dir() or not targets.is_dir():
+        return places
+    return [str(forecasts), str(min([*targets.glob("time-series*")] or [*targets.glob("target*")] or [targets]))]
+
+
+def _origin(text: str, directory: Path, variable: str) -> Origin:
+    if not (url := _database_url(text)):
         try:
-            return Origin(files=tuple(map(parse_path, places)))
+            return Origin(file=parse_path(text))
         except ValueError as error:
             raise UsageError(f"the file: {error}") from None
-    if len(places) > 1:
-        raise UsageError(
-            "predictions and actuals must be in one database, or both in files, as the join runs in one engine. "
-            "Trino joins across engines (docs/sources.md)"
-        )
-    (url,), (text,) = urls, places
-    assert url
     if backend_of(url).file_mark:
         return Origin(url, written_url=f"{url.drivername}:///{relative(Path(str(url.database)), directory)}")
     given = make_url(text.strip())
