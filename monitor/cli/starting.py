@@ -41,6 +41,8 @@ def init(
     timezone: Annotated[str | None, _option("ZONE", "Of times that carry none; else UTC.")] = None,
     date_format: Annotated[str | None, _option("FORMAT", "Of a CSV file's times, as in %d/%m/%Y.")] = None,
     decimal: Annotated[str | None, _option("MARK", "Of a CSV file's numbers: . or ,")] = None,
+    encoding: Annotated[str | None, _option("NAME", "Of a text file, as in cp1252; else UTF-8.")] = None,
+    sheet: Annotated[str | None, _option("NAMES", "Of a workbook; two if the actuals have their own.")] = None,
 ) -> None:
     """Look at the data and write a configuration for it.
 
@@ -57,7 +59,7 @@ def init(
         "quantile-level": quantile_level,
         "aggregate": aggregate,
     }
-    options["week-starts"] = week_starts
+    options |= {"week-starts": week_starts, "encoding": encoding, "sheet": sheet}
     given = {name: value for name, value in options.items() if value is not None}
     choices = Choices(given, _prompt if sys.stdin and sys.stdin.isatty() else None)
     outcome = initialize([place, *filter(None, [second])], config, choices, time.time())

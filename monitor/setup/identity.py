@@ -8,7 +8,7 @@ from monitor.setup.derived import split
 from monitor.setup.join import FEW
 from monitor.setup.sample import Sample
 from monitor.setup.values import is_measure
-from monitor.source.files.csv.roles import ROW
+from monitor.source.files.csv.roles import FOLDER, ROW
 from monitor.source.schema.fields import Kind
 
 _MAX_SERIES_AS_MODELS, _MAX_SEGMENT_VALUES, _MAX_SEGMENTS = 100, 100, 4
@@ -17,7 +17,7 @@ _MAX_SERIES_AS_MODELS, _MAX_SEGMENT_VALUES, _MAX_SEGMENTS = 100, 100, 4
 def find_models(p: Sample, choices: Choices) -> list[str]:
     if "model" in choices.given:
         return [choices.spelled("model", name, p.columns) for name in split(choices.given["model"])]
-    named = [column for column in p.labels if words.names_model(column) or column == "_folder"]
+    named = [column for column in p.labels if words.names_model(column) or column == FOLDER]
     # `model_name` reads better than `model_id`.
     return sorted(named, key=lambda column: (not words.says(column, frozenset({"model"})), column in p.numbers))[:1]
 

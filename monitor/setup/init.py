@@ -16,7 +16,7 @@ from monitor.setup import words
 from monitor.setup.choices import Choices
 from monitor.setup.document import FromEnvironment, entries, write_document
 from monitor.setup.draft import Draft, draft_source
-from monitor.setup.origin import Origin, find_origin, relative
+from monitor.setup.origin import Origin, find_origins, relative
 from monitor.setup.places import Chosen, choose_tables
 from monitor.setup.recent import Recent, look_at_recent
 from monitor.setup.sample import Sample
@@ -27,7 +27,7 @@ from monitor.source.files.csv.roles import ROW
 from monitor.source.reader import Source
 
 _LISTS = ("models", "features")  # written as lists even with one item, as more may follow
-_FILE_OPTIONS = ("date-format", "decimal")
+_FILE_OPTIONS = ("date-format", "decimal", "encoding")
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def initialize(places: list[str], path: Path, choices: Choices, now: float) -> W
         raise UsageError(f'--timezone: unknown time zone "{zone}". {did_you_mean(zone, available_timezones())}')
     if choices.given.get("aggregate") not in (None, "", "sum"):
         raise UsageError("--aggregate: must be sum, or '' for none")
-    origins = [find_origin([place], path.parent) for place in _in_hub(places)]
+    origins = find_origins(places, path.parent)
     while True:
         try:
             return _attempt(origins, path, choices, now)
@@ -58,14 +58,6 @@ def initialize(places: list[str], path: Path, choices: Choices, now: float) -> W
             meanings = [f'"{choice}" ({meaning})' for choice, meaning in doubt.choices.items()]
             answer = choices.ask(option, f"{doubt.path}: {doubt.doubt}. Which is meant?", meanings)
             choices.given[option] = dict(zip(meanings, doubt.choices, strict=True)).get(answer, answer)
-
-
-def _in_hub(places: list[str]) -> list[str]:
-    """A forecast hub's root stands for its forecasts and its target data."""
-    forecasts, targets = (Path(places[0]).expanduser() / name for name in ("model-output", "target-data"))
-    if places[1:] or "://" in places[0] or not forecasts.is_dir() or not targets.is_dir():
-        return places
-    return [str(forecasts), str(min([*targets.glob("time-series*")] or [*targets.glob("target*")] or [targets]))]
 
 
 def _attempt(origins: Sequence[Origin], path: Path, choices: Choices, now: float) -> Written:
@@ -130,9 +122,9 @@ def _source(chosen: Chosen, draft: Draft, directory: Path, choices: Choices) -> 
         home, keys = chosen.homes[sample.name], {key: spelled(value, sample) for key, value in keys.items()}
         if has_home and home.table:
             keys = {"url": None if home.origin.url == origin.url else _url(home.origin), "table": home.table, **keys}
-        elif has_home:
+        elif has_home and home.origin.file:
             spelling = {key.replace("-", "_"): choices.given.get(key) for key in _FILE_OPTIONS}
-            keys = {"file": relative(home.origin.files[0], directory), **spelling, **keys}
+            keys = {"file": relative(home.origin.file, directory), "sheet": home.sheet, **spelling, **keys}
         return {
             key: v[0] if isinstance(v, list) and len(v) == 1 and key not in _LISTS else v
             for key, v in keys.items()
@@ -174,7 +166,7 @@ def _row_number(origin: Origin, p: Sample) -> str | dict[str, str]:
 
 def _source_name(origin: Origin, p: Sample) -> str:
     """Without a model column, this also names the model."""
-    title = p.name.split(".")[0] if origin.files else p.name.split(".")[-1]
+    title = p.name.split(".")[0] if origin.file else p.name.split(".")[-1]
     if origin.url and words.says_only(title, words.PREDICTED):
         title = Path(origin.url.database or title).stem
     return re.sub(r"[^\w-]+", "_", title).strip("_-")[-60:] or "predictions"

@@ -1,30 +1,30 @@
 """The tables in the places that `init` was pointed at, and which of them hold the predictions and the actuals."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
+from pydantic import ValidationError
 from sqlalchemy import URL
 
 from monitor.base.errors import NoDataError, UsageError
 from monitor.config import Table
 from monitor.setup import shapes, values, words
 from monitor.setup.choices import Choices
+from monitor.setup.derived import split
 from monitor.setup.origin import Origin
 from monitor.setup.sample import Sample
 from monitor.setup.sampling import Sampler
 from monitor.setup.shapes import Predicted
 from monitor.source.db.connection import Database
 from monitor.source.db.relations import Relation, find_relation, list_columns
-from monitor.source.files.csv.roles import Usage
+from monitor.source.files.csv.roles import FOLDER, Usage
 from monitor.source.files.file_sets import FileSet
 
 _TIMEOUT = 60
-_FOLDER = "_folder"
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,9 @@ class Candidate:
     database: Database
     table: str | None
     columns: Sequence[str]
-    open: Callable[[], Relation]
+    relation: Relation | None = None  # a database's tables are only looked up once they are chosen
     partitions: frozenset[str] = frozenset()  # the columns that stand in its folders' names
+    sheet: str | None = None
 
 
 @dataclass(frozen=True)
@@ -55,10 +56,10 @@ def choose_tables(origins: Sequence[Origin], choices: Choices) -> Chosen:
         homes: dict[str, Candidate] = {}
         for origin in origins:
             database = opened.enter_context(closing(Database(origin.url or URL.create("duckdb"), _TIMEOUT)))
-            if origin.url:
-                found = _in_database(origin, database)
+            if origin.file:
+                found = _in_files(origin, origin.file, _file_name(origin.file, origins), database, choices)
             else:
-                found = {_file_name(origin, origins): _in_files(origin, database, choices)}
+                found = _in_database(origin, database)
             homes |= {f"{name} (second)" if name in homes else name: home for name, home in found.items()}
         return _choose(homes, origins, choices)
 
@@ -76,14 +77,14 @@ def _choose(homes: dict[str, Candidate], origins: Sequence[Origin], choices: Cho
     if level := choices.stated("quantile-level", p.columns) or shapes.find_level(p):
         p = sampler.take_medians(p, level)
     if level != shapes.HUB_LEVEL or any(map(words.names_model, p.columns)):  # a hub has a folder for each model
-        p.drop(_FOLDER)
+        p.drop(FOLDER)
     predicted = shapes.find_predicted(p, choices)
     if origins[1:]:
         tables = {other: own for other, own in tables.items() if homes[other].origin is not homes[name].origin}
     other = _actuals_table(tables, p, predicted, choices)
     a = p if other == name else _sampler(other, homes[other], choices).take() if other else None
     if a and a is not p:
-        a.drop(_FOLDER)
+        a.drop(FOLDER)
         if a.rows.empty:
             choices.notes.append(f"{other} has no rows yet.")
             a = None
@@ -109,40 +110,40 @@ def _actuals_table(tables: Mapping[str, Sequence[str]], p: Sample, predicted: Pr
 
 
 def _sampler(name: str, home: Candidate, choices: Choices) -> Sampler:
-    return Sampler(home.database, name, home.open(), home.partitions, choices)
+    relation = home.relation or find_relation(home.database, Table.model_validate({"table": home.table}), "init")
+    return Sampler(home.database, name, relation, home.partitions, choices)
 
 
 def _in_database(origin: Origin, database: Database) -> dict[str, Candidate]:
     if not (tables := list_columns(database)):
         raise NoDataError("the database has no table that this user can read")
-    return {
-        name: Candidate(
-            origin,
-            database,
-            name,
-            columns,
-            partial(find_relation, database, Table.model_validate({"table": name}), "init"),
-        )
-        for name, columns in tables.items()
-    }
+    return {name: Candidate(origin, database, name, columns) for name, columns in tables.items()}
 
 
-def _in_files(origin: Origin, database: Database, choices: Choices) -> Candidate:
-    given = choices.given
-    if (decimal := given.get("decimal")) not in (None, ".", ","):
-        raise UsageError('--decimal: must be "." or ","')
-    usage = Usage(zone=ZoneInfo(given.get("timezone", "UTC")), date_format=given.get("date-format"), decimal=decimal)
-    files = FileSet(database, "files", origin.files[0], usage)
-    relation = files.show(states := files.states())
-    folders = {part.partition("=")[0] for path in states for part in path.parent.parts if "=" in part}
-    return Candidate(origin, database, None, relation.columns, lambda: relation, frozenset(folders))
+def _in_files(origin: Origin, pattern: Path, name: str, database: Database, choices: Choices) -> dict[str, Candidate]:
+    """The files as one table; or of a workbook, each sheet that is named."""
+    given, found = choices.given, {}
+    try:
+        spelling = Table.model_validate({key: given.get(key) for key in ("decimal", "encoding")})
+    except ValidationError:
+        raise UsageError('--decimal must be "." or ",", and --encoding a name such as cp1252 or utf-16') from None
+    zone = ZoneInfo(given.get("timezone", "UTC"))
+    usage = Usage(zone=zone, date_format=given.get("date-format"), decimal=spelling.decimal, encoding=spelling.encoding)
+    sheets = split(given.get("sheet", "")) if pattern.suffix.lower().startswith(".xls") else []
+    for number, sheet in enumerate(sheets or [None]):
+        files = FileSet(database, f"files{number}", pattern, replace(usage, sheet=sheet))
+        relation = files.show(states := files.states())
+        folders = frozenset(part.partition("=")[0] for path in states for part in path.parent.parts if "=" in part)
+        home = Candidate(origin, database, None, relation.columns, relation, folders, sheet)
+        found[sheet if sheet and sheets[1:] else name] = home
+    return found
 
 
-def _file_name(origin: Origin, origins: Sequence[Origin]) -> str:
+def _file_name(pattern: Path, origins: Sequence[Origin]) -> str:
     """The shortest end of its path that tells it apart and says something."""
-    paths = [path for other in origins for path in other.files]
+    paths = [origin.file for origin in origins if origin.file]
     for depth in (1, 2):
         names = {path: str(Path(*path.parts[-depth:])) for path in paths}
         if len(set(names.values())) == len(paths) and not any(name.startswith("*") for name in names.values()):
-            return names[origin.files[0]]
-    return str(origin.files[0])
+            return names[pattern]
+    return str(pattern)

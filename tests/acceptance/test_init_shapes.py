@@ -245,3 +245,27 @@ def test_configuration_without_a_pair_is_written_but_is_no_success(project):
     rows = [(hour(i) + timedelta(days=365 * 90), 2, None) for i in HOURS]
     result = project.call("init", csv(project, "s.csv", "time,forecast,actual", rows))
     assert (result.status, "gives no pairs" in result.err, project.config.exists()) == (1, True, True)
+
+
+def test_workbook_with_a_sheet_for_each_table(project):
+    path = project.directory / "book.xlsx"
+    with pd.ExcelWriter(path) as book:
+        times = pd.date_range("2024-03-04", periods=9)
+        pd.DataFrame({"date": times, "forecast": 2.5}).to_excel(book, sheet_name="Plan", index=False)
+        pd.DataFrame({"date": times, "actual": 1.5}).to_excel(book, sheet_name="Sales", index=False)
+    assert "--sheet" in refusal(project, path)
+    init(project, path, "--sheet", "Sales,Plan")
+    assert figures(project, "n", "mae") == {"Plan": (9, 1)}
+
+
+def test_encoding_is_taken_and_written(project):
+    path = project.directory / "s.csv"
+    path.write_text("date,model,forecast,actual\n2024-03-04,Süd,2,1\n", encoding="cp1252")
+    assert "--encoding" in refusal(project, path, "--encoding", "klingon")
+    init(project, path, "--encoding", "cp1252")
+    assert figures(project, "n") == {"Süd": (1,)}
+
+
+def test_boolean_actual_in_a_csv_file(project):
+    init(project, csv(project, "s.csv", "time,score,actual", [(moment(i), 0.25, i % 2 == 0) for i in HOURS]))
+    assert figures(project, "n", "mae") == {"s": (60, 0.5)}

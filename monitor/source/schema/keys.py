@@ -53,18 +53,16 @@ def can_meet(p: Field, a: Field, *, is_time: bool) -> bool:
     return bool(kinds & set(TEXTS)) or kinds in (set(_COUNTS), {Kind.UUID, Kind.BYTES})
 
 
-def comparable(dialect: Dialect, p: Field, a: Field, samples: Samples, *, in_files: bool) -> KeyPart:
+def comparable(dialect: Dialect, p: Field, a: Field, samples: Samples) -> KeyPart:
     """For a key that is no time."""
     kinds = {p.kind, a.kind}
     spell: Callable[[Dialect, Field], Sql]
     texts = [value for sample in samples for value in sample if isinstance(value, str)]
     sizes = {len(value) for sample in samples for value in sample if isinstance(value, bytes | memoryview)}
     is_hex = all(_HEX.fullmatch(text) and len(text.replace("-", "")) / 2 in sizes for text in texts)
-    if in_files and kinds <= set(TEXTS):
-        spell = _without_fraction
-    elif len(kinds) == 1 or Kind.UNKNOWN in kinds:
+    if len(kinds) == 1 or Kind.UNKNOWN in kinds:
         return KeyPart(p, a, is_time=False)
-    elif kinds & set(_COUNTS):
+    if kinds & set(_COUNTS):
         spell = _as_whole_number
     elif Kind.UUID in kinds or (Kind.BYTES in kinds and is_hex):
         spell = _as_hex
@@ -72,13 +70,6 @@ def comparable(dialect: Dialect, p: Field, a: Field, samples: Samples, *, in_fil
         return KeyPart(p, a, is_time=False)
     p, a = (field.derived("as a key", spell(dialect, field), Kind.TEXT) for field in (p, a))
     return KeyPart(p, a, is_time=False)
-
-
-def _without_fraction(_: Dialect, field: Field) -> Sql:
-    """A file has no types, and pandas writes 106 as `106.0` when its column has a gap."""
-    text = cast(field.sql, String)
-    whole = func.regexp_replace(text, quoted("^(-?[0-9]+)[.]0$"), quoted(r"\1"))
-    return case((func.ends_with(text, quoted(".0")), whole), else_=text)
 
 
 def _as_whole_number(dialect: Dialect, field: Field) -> Sql:

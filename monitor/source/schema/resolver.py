@@ -118,8 +118,7 @@ class _Resolver:
             message = f"cannot join: in {self.p.title}, {ours}, and in {self.a and self.a.title}, {theirs}"
             raise self.fault("actuals.key", f"{message}. Convert one with {{sql: …}}")
         if not is_time:
-            in_files = bool(self.a and (self.settings.predictions.file or self.settings.actuals.file))
-            return keys.comparable(self.database.dialect, p, a, samples, in_files=in_files)
+            return keys.comparable(self.database.dialect, p, a, samples)
         self.time(columns[0], "predictions.key")
         if self.a:
             self.time(columns[1], "actuals.key")
