@@ -29,6 +29,7 @@ for command in (
     analysing.rank,
     analysing.naive2,
     running.rebuild,
+    running.rename,
     running.migrate,
 ):
     app.command()(command)
