@@ -19,6 +19,7 @@ from monitor.setup.repeated import repeated_keys
 from monitor.source.queries.crowding import refuse_crowded
 from monitor.source.reader import Source
 from monitor.store.database import Store, versions
+from monitor.store.rename import left_behind
 from monitor.store.source_store import SourceStore
 
 _SECONDS = 3  # that the look at a source's rows may grow for
@@ -62,6 +63,7 @@ def _store(settings: Settings, sources: Sequence[SourceSettings], stored: dict[s
         for source in sources:
             own = SourceStore(store, source)
             stored[source.name] = list(own.model_ids), list(learnt(own))
+        yield from (Finding("history", "warning", advice) for advice in left_behind(settings, store))
         yield Finding("store", "ok", f"{store.title} fits this configuration")
 
 
