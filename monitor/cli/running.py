@@ -3,18 +3,22 @@
 import logging
 import tempfile
 import time
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from monitor.base.errors import UsageError
+from monitor.base.errors import StoreError, UsageError
 from monitor.cli.console import logged_progress, progress
-from monitor.cli.options import DEFAULT_CONFIG, Config, chosen_sources, load_settings
+from monitor.cli.options import DEFAULT_CONFIG, Config, Models, chosen_sources, load_settings
+
+if TYPE_CHECKING:
+    from monitor.config import Settings, SourceSettings
 
 log = logging.getLogger(__name__)
 Listen = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Serve here, whatever `listen` says.")]
+Force = Annotated[bool, typer.Option("--force", help="Go on even if that loses history.")]
 
 
 def run(
@@ -27,10 +31,10 @@ def run(
         from monitor.service.once import run_once
 
         with progress() as show:
-            raise typer.Exit(run_once(load_settings(config), show))
+            raise typer.Exit(run_once(_load_to_run(config), show))
     from monitor.service.daemon import Daemon
 
-    Daemon(lambda: load_settings(config), logged_progress()).run(_address(listen))
+    Daemon(lambda: _load_to_run(config), logged_progress()).run(_address(listen))
 
 
 def demo(
@@ -53,25 +57,52 @@ def demo(
 def rebuild(
     source: Annotated[str, typer.Argument(help="The source's name.")],
     config: Config = DEFAULT_CONFIG,
-    force: Annotated[bool, typer.Option("--force", help="Go on even if that loses history.")] = False,
+    start: Annotated[
+        str | None, typer.Option("--from", metavar="TIME", help="Only the buckets from this time on…")
+    ] = None,
+    stop: Annotated[str | None, typer.Option("--to", metavar="TIME", help="…that end by this time.")] = None,
+    models: Models = None,
+    force: Force = False,
 ) -> None:
-    """Read a source again from nothing."""
+    """Take the source's word for its history, or for a span of it."""
     from contextlib import closing
 
     from monitor.notify.delivery import Notifier
     from monitor.service.source_monitor import Monitor
     from monitor.store.database import Store
     from monitor.store.lock import writing
-    from monitor.sync.rebuild import rebuild
+    from monitor.store.source_store import SourceStore
+    from monitor.sync.rebuild import rebuild, rebuild_span
 
     settings = load_settings(config)
     (chosen,), notifier = chosen_sources(settings, source), Notifier(settings.notify)
+    span = _span(chosen, start, stop) if start or stop or models else None
     with writing(Store(settings.store)) as store, progress() as show:
-        if lost := rebuild(chosen, store, time.time(), show, force=force):
+        if span:
+            log.info("source %s: %s", source, rebuild_span(SourceStore(store, chosen), *span, models or (), show))
+        elif lost := rebuild(chosen, store, time.time(), show, force=force):
             log.warning("%s", lost)
         with closing(Monitor(chosen, store, notifier=notifier)) as monitor:
             monitor.cycle()
     log.info("source %s: rebuilt, %d model(s)", source, len(monitor.snapshot.models))
+
+
+def rename(
+    old: Annotated[str, typer.Argument(help="The name that the history is stored under.")],
+    new: Annotated[str, typer.Argument(help="The source's name in the configuration.")],
+    config: Config = DEFAULT_CONFIG,
+    force: Force = False,
+) -> None:
+    """Take a source's history along to its new name."""
+    from monitor.store.database import Store
+    from monitor.store.lock import writing
+    from monitor.store.rename import rename
+
+    settings = load_settings(config)
+    (chosen,) = chosen_sources(settings, new)
+    with writing(Store(settings.store)) as store:
+        rename(settings, store, old, chosen, force=force)
+    log.info('source %s: has the history of "%s" now', new, old)
 
 
 def migrate(config: Config = DEFAULT_CONFIG) -> None:
@@ -82,6 +113,28 @@ def migrate(config: Config = DEFAULT_CONFIG) -> None:
     store = Store(load_settings(config).store)
     with store if store.version() == versions()[-1] else writing(store):
         log.info("store %s: is at format %s", store.title, store.version())
+
+
+def _load_to_run(config: Path) -> "Settings":
+    from monitor.store.database import Store
+    from monitor.store.rename import left_behind
+
+    settings = load_settings(config)
+    with suppress(StoreError), Store(settings.store) as store:  # the run itself tells of a store that fails
+        for advice in left_behind(settings, store):
+            log.warning("%s", advice)
+    return settings
+
+
+def _span(source: "SourceSettings", start: str | None, stop: str | None) -> tuple[float, float]:
+    from monitor.base.times import parse_instant
+
+    if not (start and stop):
+        raise UsageError("to rebuild a part of a source, give both --from and --to")
+    try:
+        return parse_instant(start, source.timezone), parse_instant(stop, source.timezone)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
 
 
 def _address(listen: str | None) -> tuple[str, int] | None:

@@ -5,6 +5,8 @@ from sqlalchemy import select
 from monitor.store import tables
 from monitor.store.source_store import SourceStore
 
+STAGING = "\N{UNIT SEPARATOR}rebuilding"  # after a source's name, while it is being read anew
+
 
 def discard(stored: SourceStore) -> None:
     """Remove a source with all that is stored of it."""

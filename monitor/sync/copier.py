@@ -94,6 +94,13 @@ class Copier:
         differing = changed(self.sheets, stored, read)
         return self.write(restate(self.sheets, stored, read, differing, {}, Occasion(now, self.final_at)), labels)
 
+    def overwrite(self, chunk: Chunk, covers: Callable[[str], bool]) -> Restatement:
+        """Store what was read for the models that it `covers`, and forget what has departed from those cells."""
+        read, labels = self.limits.fit(chunk.cells, chunk.labels)
+        stored = bucket_sums.cells(self.stored, chunk.start, chunk.stop, filter(covers, self.stored.model_ids))
+        put = {key: StoredCell(*cell) for key, cell in read.items() if covers(key[0])}
+        return self.write(Restatement(put, list(stored.keys() - put.keys()), before=stored), labels)
+
     def write(self, change: Restatement, labels: Mapping[int, Label]) -> Restatement:
         """Every change to a cell passes through here."""
         if change:
