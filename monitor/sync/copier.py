@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from monitor.base.times import DAY
 from monitor.history.sums_cache import SumsCache
@@ -22,6 +23,10 @@ from monitor.sync.sweep import ReadCost, bundle, gather
 from monitor.sync.uncounted import note_changes
 
 ShowProgress = Callable[[str, float], None]  # what is being done, and the share of it that is
+
+
+def tops(cursors: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: cursor["top"] for name, cursor in cursors.items()}
 
 
 class Copier:
@@ -52,7 +57,7 @@ class Copier:
         # A read may have met rows that came after the cursors were taken. That matters only in old buckets.
         is_stale = self._has_old_predictions and progress.cursors
         cursors = self.source.tracker.note(now) if is_stale else progress.cursors
-        progress.seen = {name: cursor["top"] for name, cursor in cursors.items()}
+        progress.seen = tops(cursors)
         progress.seconds_per_bucket, progress.overhead = self.cost.seconds_per_bucket, self.cost.overhead
 
     def reread(self, ranges: Iterable[BucketRange], now: float, predicted: Sequence[BucketRange] | None = None) -> None:

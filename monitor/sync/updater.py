@@ -14,7 +14,7 @@ from monitor.store import alert_log, bucket_sums, reports
 from monitor.store.signature import mapping_signature
 from monitor.store.source_store import SourceStore
 from monitor.sync.audit import Audit
-from monitor.sync.copier import Copier
+from monitor.sync.copier import Copier, tops
 from monitor.sync.copier import ShowProgress as ShowProgress
 from monitor.sync.losses import Losses
 from monitor.sync.sweep import sweep
@@ -95,7 +95,9 @@ class Updater:
         if terms:
             self._copier.add(terms, labels, now)
         self._just_read = [*rest, *([] if changes.is_complete else recent())]
-        self._copier.reread(self._just_read, now, changes.predicted)
+        # A delete among the newest stamps also makes the tracker look again, though nothing has come.
+        has_news = tops(changes.cursors) != tops(self.progress.cursors)
+        self._copier.reread(self._just_read, now, changes.predicted if has_news else None)
         self.progress.cursors = changes.cursors
 
     @property

@@ -171,10 +171,11 @@ def test_a_renamed_source_is_told_where_its_history_is_and_takes_it_along(shop):
 def test_a_new_sum_is_read_for_live_rows_and_absent_where_they_are_gone(shop):
     shop.start(4).delete(f"id < {3 * DAY - 2}").look()
     term = Term("cubed", lambda pair: pair.e * pair.e * pair.e)
-    with mock.patch.object(point, "METRICS", (*point.METRICS, Metric("mce", "", lambda s: s.mean("cubed"), (term,)))):
+    cubic = Metric("mse", "", lambda s: s.mean("cubed"), (term, point.SQUARED))
+    with mock.patch.object(point, "METRICS", [cubic if metric.key == "mse" else metric for metric in point.METRICS]):
         rows = shop.configure(audit="0s").look().project.json("history", "--window", "1h")
-        assert [row["mce"] for row in rows] == [None] * 72 + [1] * 24
-        assert shop.project.overall()["m"]["mce"] is None
+        assert [row["mse"] for row in rows] == [None] * 72 + [1] * 24
+        assert shop.project.overall()["m"]["mse"] is None
         assert shop.figures() == (4 * DAY, 1)
 
 
@@ -230,10 +231,10 @@ def test_check_names_the_spans_that_rest_on_departed_rows_and_rebuild_overrules_
     shop = Shop(project, sqlite, is_daemon=False)
     shop.add(range(5000, 5240), model="other", at=lambda i: i - 5000)
     shop.start(10).delete(f"id < {4 * DAY} OR id BETWEEN 5000 AND 5095 OR id = {8 * DAY}").look()
-    (found,) = [finding for finding in project.json("check") if finding["check"] == "history"]
+    (found,) = [finding for finding in project.json("check") if finding["check"] == "departed rows"]
     assert [tuple(row.values()) for row in found["rows"]] == [
-        ("2024-03-04T00:00:00Z", "2024-03-08T00:00:00Z", 4 * DAY + 96, "yes"),
-        ("2024-03-12T00:00:00Z", "2024-03-12T01:00:00Z", 1, "no"),
+        ("2024-03-04T00:00:00Z", "2024-03-08T00:00:00Z", 4 * DAY + 96, "retention: they count"),
+        ("2024-03-12T00:00:00Z", "2024-03-12T01:00:00Z", 1, "a correction: they do not count"),
     ]
     project.restart()
     done = project.call("rebuild", "s", "--from", "2024-03-04T23:30", "--to", "2024-03-06T00:30", "--model", "m*")
