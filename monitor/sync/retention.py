@@ -62,8 +62,11 @@ def purged_after_all(rows: Rows, found: Bools, corrected: Floats, is_recent: Boo
 def is_undone_backfill(rows: Rows, found: Bools, came_late: Bools) -> bool:
     """Whether all that looks like retention came late: within the last day, and after the rows that now follow it."""
     is_backfill = came_late & (rows.lost >= rows.live)
-    others = found & ~is_backfill  # it may have shared a bucket with older rows
-    return bool((found & is_backfill).any() and others.sum() <= 1 and (rows.live[others] > 0).all())
+    if not (found & is_backfill).any():
+        return False
+    # Its last rows may have shared a bucket with older ones.
+    is_shared = np.roll(found & is_backfill, 1) & (rows.live > 0) & (rows.lost <= np.roll(rows.lost, 1))
+    return bool((is_backfill | is_shared)[found].all())
 
 
 def _front(rows: Rows) -> int:

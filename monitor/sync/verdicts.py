@@ -37,7 +37,7 @@ def decide(sheets: Sheets, profile: Profile, setting: Setting) -> tuple[dict[int
             (is_purged, is_backfill, is_revived), _judge(sheets, profile, setting, table), strict=True
         ):
             flags |= found
-    is_purged &= ~is_backfill
+    is_purged |= is_backfill & is_purged.any()  # it has not vanished alone
     otherwise: Verdict = "remapping" if setting.is_remapping else "correction"
 
     def judged(loss: Loss, row: int) -> Loss:
