@@ -61,7 +61,8 @@ class Sheets:
         rest = np.where(self.layout.is_largest, 0, first - second)
         rest[np.abs(rest) <= _SLACK / 100 * np.abs(first)] = 0
         has_pairs = (np.nan_to_num(rest[:, self.place == ACTUALS]) != 0).any(axis=1, keepdims=True)
-        rest[np.isnan(rest) & (self.place == ACTUALS) & ~has_pairs] = 0
+        has_predictions = rest[:, [self.index["predictions"]]] != 0
+        rest[np.isnan(rest) & ~np.where(self.place == PREDICTIONS, has_predictions, has_pairs)] = 0  # no row lacks it
         return _without_empty_parts(
             np.column_stack((labels, np.where(self.layout.is_largest & has_pairs, first, rest)))
         )

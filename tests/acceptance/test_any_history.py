@@ -1,4 +1,4 @@
-"""Retention, corrections, returning rows and late actuals in any order, against an oracle that knows which was which."""
+"""Retention, corrections, returning rows and late actuals in any order, against an oracle that knows them."""
 
 import random
 import shutil
