@@ -189,9 +189,13 @@ def model() -> dashboard.Dashboard:
     def breakdown(name: str) -> dict[str, str]:
         return {"{{value}}": by("value", past(gauge(f"segment_{name}", "source", "model", "window", "segment")))}
 
+    def columns(name: str) -> dict[str, str]:
+        return {"{{column}}": by("column", gauge(f"input_{name}", "source", "model"))}
+
     def alerts(name: str) -> str:
         return by("alert, metric, window, segment, value", gauge(name, "source", "model"))
 
+    delay = f"max({gauge('actuals_delay_seconds', 'source', 'model')})"
     age = f"clamp_min(time() - max({gauge('window_end_timestamp_seconds', 'source', 'model')}), 0)"
     variables = [
         variable("source", gauge("pairs")),
@@ -239,6 +243,16 @@ def model() -> dashboard.Dashboard:
             },
         ),
         graph("Matched", "Share of predictions with an actual.", "percentunit", {"Matched": line("matched_ratio")}),
+        graph("Predictions", "In the window. It needs no actuals.", "short", {"Predictions": line("predictions")}),
+        graph("Mean prediction", "Over the window. It needs no actuals.", "short", {"Mean": line("prediction_mean")}),
+        graph("Input scores", "How unlike its past each column is. `inputs` fires at 1.", "none", columns("score")),
+        graph("NULL inputs", "Each column's share of the newest predictions.", "percentunit", columns("null_ratio")),
+        graph(
+            "Delay of the actuals",
+            "How long they usually take. There is none until it is learnt.",
+            "s",
+            {"Usual delay": delay},
+        ),
     ]
     return board("model", "Model", variables, panels)
 

@@ -35,7 +35,7 @@ def read_causes(page: ModelPage, stored: SourceStore) -> Causes:
     settings, end = page.settings, page.status.windows.end
     span = page.span if page.is_pinned else Span(end - settings.window_sizes[page.window], end)
     answer: Row = {}
-    if page.is_pinned or any(alert.metric for alert in page.status.alerts):
+    if page.is_pinned or page.error_alerts:
         stop = min(span.stop, end)
         with suppress(NoDataError):
             if stop > span.start:

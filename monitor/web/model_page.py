@@ -1,16 +1,19 @@
 """What a model's page was asked for, and what it shows from memory."""
 
+from monitor.alerts.inputs.state import ColumnStatus
+from monitor.alerts.inputs.words import Bar
 from monitor.analysis.subject import Span
 from monitor.base.errors import UsageError
 from monitor.base.times import roughly
 from monitor.config.alerts import matches
 from monitor.export.snapshot import Snapshot
+from monitor.metrics import early
 from monitor.metrics.definition import Metric
 from monitor.web.freshness import Present
 from monitor.web.query import Query
 from monitor.web.wording import clock
 
-MOST_BUCKETS = 100_000
+MOST_BUCKETS, _MOST_BARS = 100_000, 64
 
 
 class ModelPage:
@@ -20,8 +23,11 @@ class ModelPage:
         settings, status = snapshot.settings, snapshot.models[name]
         self.settings, self.name, self.status, self.now, self._query = settings, name, status, present.now, query
         self.state = present.model_state(snapshot, status)
-        self.metrics = {metric.name: metric for metric in settings.catalog.metrics}
-        self.metric = self.metrics[query.choice("metric", list(self.metrics), "mae")]
+        # A forecast's early metrics go by the time of issue, which the buckets do not have.
+        plotted = (*settings.catalog.metrics, *(() if settings.predictions.issued else early.METRICS))
+        self.metrics = {metric.name: metric for metric in plotted}
+        usual = "mae" if status.windows.is_scored or settings.predictions.issued else "prediction_mean"
+        self.metric = self.metrics[query.choice("metric", list(self.metrics), usual)]
         self.window = query.choice("window", list(settings.window_sizes))
         lengths = (min(settings.longest * times, MOST_BUCKETS) for times in (1, 3, 12))
         self.lengths = {self._spell(length): length for length in lengths if length > 1} | {"all": MOST_BUCKETS}
@@ -31,7 +37,10 @@ class ModelPage:
         self.may_clip = query.get("scale") != "full"
         self.end = settings.grid.start(status.windows.end)
         sums = settings.catalog.sums(status.windows.sums)
-        self.figures = {key: metric(sums).tolist() for key, metric in self.metrics.items()}
+        self.figures = [(metric, metric(sums).tolist()) for metric in settings.catalog.metrics]
+        self.figures += [(metric, metric(status.newest).tolist()) for metric in early.METRICS if status.newest]
+        self.columns = [(column, _bars(column)) for column in status.columns]
+        self.error_alerts = [alert for alert in status.alerts if alert.metric not in ("", *early.KEYS)]
         self.excluded = {why: counts.tolist() for why, counts in settings.catalog.excluded(sums).items() if any(counts)}
         self.mutes = [(*mute.instants(settings.timezone), mute) for mute in settings.mute if matches(name, mute.models)]
 
@@ -58,3 +67,10 @@ class ModelPage:
     def _spell(self, buckets: int) -> str:
         size = self.settings.bucket
         return self.settings.grid.spell(buckets) if size.months else roughly(buckets * size.seconds)
+
+
+def _bars(column: ColumnStatus) -> list[Bar]:
+    """Of very many categories, those with most rows now or as usual."""
+    bars = column.view.bars() if column.view else []
+    kept = set(sorted(bars, key=lambda bar: -max(bar.now, bar.usual))[:_MOST_BARS])
+    return [bar for bar in bars if bar in kept]

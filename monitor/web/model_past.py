@@ -7,6 +7,7 @@ import numpy as np
 
 from monitor.alerts.alert import Alert, Subject
 from monitor.analysis.backtest import backtest
+from monitor.metrics import early
 from monitor.metrics.sums import Floats, Series
 from monitor.store import alert_log, bucket_sums
 from monitor.store.database import Store
@@ -37,7 +38,9 @@ def read_past(page: ModelPage, store: Store) -> Past:
         if page.name not in stored.model_ids:
             raise store.fault("no longer holds this model")
         log = alert_log.read(stored, only_open=False, model=page.name)
-        stop = min(span.stop if page.is_pinned else grid.last, eligible_before(settings, page.now))
+        stop = min(
+            span.stop if page.is_pinned else page.status.windows.predictions_end, eligible_before(settings, page.now)
+        )
         reach = max(stop - span.start, 0) + settings.window_sizes[page.window] + habit_buckets(settings)
         series = bucket_sums.series(stored, page.name, grid.first, stop, newest=reach)
         replayed = _replay(page, stored) if page.is_pinned else []
@@ -78,11 +81,13 @@ def _line(page: ModelPage, series: Series) -> Line:
     size, ends = settings.window_sizes[page.window], window_ends(settings, series, page.status.windows.timing)
     waiting = series.buckets[(series["n"] > 0) & (series.buckets >= settled)] + 1
     ends = np.concatenate((ends[ends <= settled], waiting))
+    if page.metric.key in early.KEYS:  # these wait for nothing
+        ends, settled = series.buckets + 1, settings.grid.last
     ends = ends[ends >= page.span.start]
     values = page.metric(settings.catalog.sums(series.over(ends - size, ends)))
     times: Floats = np.array([settings.grid.start(end) for end in ends.tolist()])
     pause = max(size, 2) * settings.bucket.seconds * 1.1
-    return Line(page.metric, times, values, pause, settled=page.end, may_clip=page.may_clip)
+    return Line(page.metric, times, values, pause, settled=settings.grid.start(settled), may_clip=page.may_clip)
 
 
 def _levels(page: ModelPage) -> list[tuple[str, float]]:

@@ -50,7 +50,7 @@ def reading(alert: Alert, snapshot: Snapshot) -> str:
         return ""
     metric = next((metric for metric in snapshot.settings.catalog.metrics if metric.key == alert.metric), None)
     is_ratio = metric.is_ratio if metric else alert.name == "overdue"
-    name = metric.key if metric else "the share of expected actuals" if is_ratio else "the score"
+    name = alert.metric or ("the share of expected actuals" if is_ratio else "the score")
     level = next((level for subject, level in status.thresholds.items() if subject.key == alert.key), math.nan)
     against = f", against a threshold of {figure(level, is_ratio=is_ratio)}" if math.isfinite(level) else ""
     held = "" if alert.clear_at is None else " It has recovered, and keep_firing_for holds the alert."

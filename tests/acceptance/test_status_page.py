@@ -5,6 +5,7 @@ import re
 import time
 import urllib.error
 from datetime import UTC, datetime
+from random import Random
 from urllib.parse import urlencode
 
 import pytest
@@ -230,6 +231,29 @@ def test_purged_span_is_marked_and_listed(project, sqlite, page):
     span = f"{minute(orders.end - 100 * 3600)} to {minute(orders.end - 60 * 3600)}"
     expect(page.locator("#departed li")).to_have_text([f"{span}: 80 pairs still count, as they look purged."])
     assert edges(page, ".band.departed")["right"] == pytest.approx(0.39, abs=0.02)
+
+
+def test_model_without_actuals_shows_its_predictions_and_the_input_that_broke(project, sqlite, page):
+    end, random = time.time() // 3600 * 3600, Random(1)
+    times = [end - 60 * minutes for minutes in range(21 * 24 * 60, 0, -1)]
+    rows = [(at, at, 30, random.choice("ab") if at < end - 30 * 3600 else "<b>", random.random()) for at in times]
+    sqlite.create("p", "id int, t float, p float, kind text, load float", rows, "id")
+    predictions = {"table": "p", "key": "id", "time": "t", "value": "p", "features": ["kind", "load"]}
+    page.goto(started(project, url=sqlite.url, predictions=predictions).url)
+    with page.expect_navigation():
+        page.locator("#models tbody a").click()
+
+    expect(page.locator(".chart")).to_have_accessible_name(re.compile("Prediction mean .* The highest is 30.00"))
+    assert table(page, "#figures")["Predictions"]["24h"] == "1,440"
+    expect(page.locator("#inputs .firing strong")).to_have_text(["kind"])
+    bars = [
+        re.fullmatch(r"(.+): (.+)%, usually (.+)%", text)
+        for text in page.locator("#inputs .firing title").all_text_contents()
+    ]
+    shares = {bar[1]: (float(bar[2]), round(float(bar[3]), -1)) for bar in bars}
+    assert shares.pop('"a"') == shares.pop('"b"') == (0, 50)
+    assert list(shares.values()) == [(100, 0)]
+    expect(page.locator("#page b")).to_have_count(0)
 
 
 def test_filter_finds_names_with_or_without_their_accents(project, sqlite, page):
