@@ -243,6 +243,9 @@ def model() -> dashboard.Dashboard:
             },
         ),
         graph("Matched", "Share of predictions with an actual.", "percentunit", {"Matched": line("matched_ratio")}),
+        graph(
+            "Against the benchmark", "Below 1 beats it. It needs `forecast.benchmark`.", "none", {"rMAE": line("rmae")}
+        ),
         graph("Predictions", "In the window. It needs no actuals.", "short", {"Predictions": line("predictions")}),
         graph("Mean prediction", "Over the window. It needs no actuals.", "short", {"Mean": line("prediction_mean")}),
         graph("Input scores", "How unlike its past each column is. `inputs` fires at 1.", "none", columns("score")),

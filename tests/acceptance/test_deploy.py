@@ -21,6 +21,15 @@ from tests.servers import HOST, Prometheus, free_port, http_get, require, wait_u
 DEPLOY = Path(__file__).parents[2] / "deploy"
 RULES = DEPLOY / "prometheus/rules.yml"
 DASHBOARDS = {path.stem: json.loads(path.read_text()) for path in (DEPLOY / "grafana/dashboards").glob("*.json")}
+NOT_BACKFILLED = (
+    "Alerts",
+    "Thresholds",
+    "Predictions",
+    "Mean prediction",
+    "Input scores",
+    "NULL inputs",
+    "Delay of the actuals",
+)
 COMMAND = Path(sys.executable).with_name("model-monitor")
 
 
@@ -202,9 +211,10 @@ def demo(directory: Path) -> Iterator[str]:
             process.kill()
 
 
-def test_every_panel_gets_data_from_the_demo(tmp_path):
+def test_every_panel_gets_data_from_the_demo_or_a_source_with_what_it_lacks(project, sqlite, tmp_path):
     require("prometheus")
-    with demo(tmp_path) as address, Prometheus([address], [RULES]) as prometheus:
+    other = project.configure(**Orders(sqlite, ["eta", "naive"]).source(forecast={"benchmark": "naive"})).start()
+    with demo(tmp_path) as address, Prometheus([address, other.address], [RULES]) as prometheus:
         # The table of firing alerts is empty until then.
         wait_until(lambda: prometheus.query('ALERTS{alertname="ModelMonitorAlert", alert="drift"}'), 120)
         deadline = time.monotonic() + 20
@@ -216,7 +226,7 @@ def test_every_panel_gets_data_from_the_demo(tmp_path):
 def test_history_panels_find_backfilled_samples_between_their_steps(project, sqlite, tmp_path):
     name = 'eta "v2"\n模型'
     orders = Orders(sqlite, [name], hours=36, hours_ago=6)
-    project.configure(**orders.source()).once()
+    project.configure(**orders.source(forecast={"benchmark": name})).once()
     for number, options in enumerate([[], ["--by", "city"]]):
         file = tmp_path / f"{number}.om"
         file.write_text(project.call("history", "--format", "openmetrics", *options).out)
@@ -228,7 +238,7 @@ def test_history_panels_find_backfilled_samples_between_their_steps(project, sql
     span = {"start": orders.end - 9 * 3600 + 1200, "end": orders.end + 1200, "step": 3600}
     with Prometheus([], data=tmp_path / "data") as prometheus:
         for panel in DASHBOARDS["model"]["panels"] + DASHBOARDS["fleet"]["panels"]:
-            if panel["type"] == "timeseries" and panel["title"] not in ("Alerts", "Thresholds"):
+            if panel["type"] == "timeseries" and panel["title"] not in NOT_BACKFILLED:
                 query = interpolate(panel["targets"][0]["expr"], selection, span["step"])
                 result = prometheus.api("query_range", query=query, **span)["result"]
                 found[panel["title"]] = [[float(value) for _, value in series["values"]] for series in result]
