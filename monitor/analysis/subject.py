@@ -13,6 +13,7 @@ from monitor.metrics.sums import Label, Series
 from monitor.source.schema.names import label_number
 from monitor.store import bucket_sums
 from monitor.store.source_store import SourceStore
+from monitor.windows import eligible_before
 
 
 class Span(NamedTuple):
@@ -64,11 +65,12 @@ def source_of(sources: Sequence[SourceStore], names: Sequence[str]) -> SourceSto
 def window_of(stored: SourceStore, model: str, size: int | None, stop: int) -> Span:
     """The model's window as `report` has it; without a size, all its buckets before `stop`."""
     grid = stored.settings.grid
+    is_past = stop < eligible_before(stored.settings, stored.health.last_success or 0)  # as with `--at`
     if size is None:
         series = bucket_sums.series(stored, model, grid.first, stop)
         if series["n"].any():
             return Span(int(series.buckets[0]), int(series.buckets[-1]) + 1)
-    elif (found := ModelSums(stored, model, size).stored_windows(stop)) and found.is_scored:
+    elif (found := ModelSums(stored, model, size).stored_windows(stop, waits=not is_past)) and found.is_scored:
         return Span(max(found.end - size, grid.first), found.end)
     raise NoDataError(f'no data: "{model}" has no prediction with an actual before {iso(grid.start(stop))}')
 
