@@ -51,6 +51,7 @@ def check_overdue(run: Evaluation, series: Series, look: Look | None, now: float
         return
     if look and not found:
         run.notes["overdue"] = "still learning"
+        run.close("overdue", now, "Closed: what is usual must be learnt anew.")  # as after a rebuild
     if not look or not found or (math.isnan(found.ratio) and not look.is_overdue):
         return
     patience, at = Patience(0, patience_of(grid.size.seconds).accept), grid.bucket(now)

@@ -160,7 +160,7 @@ def _follow(run: Evaluation, rule: Rule, metric: Metric, subject: Subject, times
         if rule.is_relative:
             variance = baseline[1]
             if not alert or alert.state == "pending":  # once it fires, the window's own noise must not make it flap
-                variance += max(baseline[2], 0 if rule.falls else at.noise[i]) / at.effective[i]
+                variance += max(baseline[2], at.noise[i] if rule.rises else 0) / at.effective[i]
             low, high = _band(rule, baseline[0], variance)
         if at.is_muted[i]:
             alert = alert and run.record(clear(alert, now, MUTED))

@@ -24,8 +24,15 @@ from monitor.windows.watch import Look
 log = logging.getLogger(__name__)
 
 _SEED_ROWS = 100_000  # past this many actuals, a sample of the buckets is read
-_STRIDES = (5, 11, 13, 17, 19, 23)  # none divides a day or a week, so the sample has every hour and weekday
-_MOST_SPANS = 200
+_STRIDES = (
+    5,
+    11,
+    13,
+    17,
+    19,
+    29,
+)  # each steps through the day and the week, so that the sample has every hour and weekday
+_FEWEST_SPANS, _MOST_SPANS = 14, 200
 
 
 class Watcher:
@@ -76,10 +83,12 @@ class Watcher:
             return {}
         buckets = np.unique(np.concatenate(list(wanted.values())))
         rows = sum(actuals_in(sums[name].series.between(own[0], own[-1] + 1)).sum() for name, own in wanted.items())
-        # At least twelve buckets are read, and so all of a monthly model's.
-        strides = [stride for stride in _STRIDES if 12 <= len(buckets) / stride <= _MOST_SPANS and rows > _SEED_ROWS]
+        strides = [
+            stride for stride in _STRIDES if _FEWEST_SPANS <= len(buckets) / stride <= _MOST_SPANS and rows > _SEED_ROWS
+        ]
         stride = next((stride for stride in strides if rows / stride <= _SEED_ROWS), max(strides, default=1))
         spans = [(bucket, bucket + 1) for bucket in buckets[::-stride][::-1].tolist()]
+        spans = spans[-max(_FEWEST_SPANS, int(len(buckets) * 10 * _SEED_ROWS / rows)) :]  # of a vast table, the newest
         try:
             found = read_arrivals(self._source, spans if stride > 1 else [(spans[0][0], spans[-1][1])])
         except MonitorError as error:  # watching will show the same, only later

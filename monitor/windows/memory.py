@@ -52,7 +52,7 @@ def follow_lapse(memory: Memory, run: Run | None, now: float, *, is_firing: bool
     if length and (not run or run.length < length / 2):
         remember(memory, Lapse(now, length, was_overdue or is_firing))
         length, was_overdue = 0, False
-    if run:
+    if run and run.length > 0:
         memory["lapse"] = [max(run.length, length), was_overdue or is_firing]
 
 

@@ -32,7 +32,8 @@ def seeded(
     """`arrivals` may be those of every `stride`-th bucket only."""
     series, length = series.between(settings.grid.first, settings.grid.bucket(now) + 1), day_length(settings)
     if arrivals:
-        arrivals = _without_touches(settings, arrivals.where(arrivals.at <= now), series, now)
+        is_time = (arrivals.at <= now) & (arrivals.delay > -DAY - settings.bucket.seconds)  # and no large serial number
+        arrivals = _without_touches(settings, arrivals.where(is_time), series, now)
     if not arrivals or not len(arrivals.at):
         return {**memory, "is_seeded": True}
     first = float(arrivals.at.min())

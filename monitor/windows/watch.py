@@ -52,6 +52,7 @@ def look(
     if (memory.get("day") != today or "delay" not in memory) and not (is_firing or is_muted):
         learn(settings, memory, series, now)
     if not (delay := memory.get("delay")):
+        memory.pop("timing", None)
         return Look(memory)
     found = None
     if memory["basis"] >= _FEWEST_FOR_A_SHARE:
@@ -63,9 +64,10 @@ def look(
             follow_lapse(memory, found.run, now, is_firing=is_firing)
     usual = usual_lapse(memory, bucket, now)
     allowed = max(usual, _allowed_lapse(settings, memory, now))
-    memory["timing"] = list(_timing(settings, memory, usual, allowed, now, end))
     run = found.run if found else None
-    return Look(memory, found, bool(run and run.length > allowed and (not usual or run.certain > usual)))
+    is_overdue = bool(run and run.length > allowed and (not usual or run.certain > usual))
+    memory["timing"] = list(_timing(settings, memory, 0 if is_overdue else allowed, now, end))
+    return Look(memory, found, is_overdue)
 
 
 def accept(settings: SourceSettings, memory: Memory, normal_from: int) -> Memory:
@@ -131,18 +133,16 @@ def _allowed_lapse(settings: SourceSettings, memory: Memory, now: float) -> floa
     return allowed
 
 
-def _timing(
-    settings: SourceSettings, memory: Memory, lapse: float, allowed: float, now: float, end: int | None
-) -> Timing:
+def _timing(settings: SourceSettings, memory: Memory, lapse: float, now: float, end: int | None) -> Timing:
+    """`lapse` is for how long actuals may be absent without that being news."""
     delay, before, window = memory["delay"], timing_in(memory), settings.shortest * settings.bucket.seconds
     slow, grows = age_at(delay, 0.95), settings.actuals_grow or delay["growing"] is not None
     is_prompt = slow <= window / 24
     waits = settings.settle is None and (grows or not (is_prompt or delay["is_alike"]))
-    wait = max(delay["wait"], delay["growing"] or 0) if waits else slow
-    lag = wait if waits else max(age_at(delay, 0.5), 0)
-    if not grows or lapse:
-        wait = max(wait, allowed)
-    settled = max(settings.grid.bucket(now - max(wait, 0)), before.settled if before else settings.grid.first)
+    lag = max(delay["wait"], delay["growing"] or 0, 0) if waits else max(age_at(delay, 0.5), 0)
+    # The least lapse that is allowed for is some grace for `overdue`, which a complete window need not wait out.
+    wait = max(lag, 0 if waits else slow, lapse if lapse > lag + settings.bucket.seconds or not waits else 0)
+    settled = max(settings.grid.bucket(now - wait), before.settled if before else settings.grid.first)
     if waits and end is not None and not (before and before.waits):
         settled = max(settled, min(end, settings.grid.bucket(now)))  # starting to wait does not move the end back
     return Timing(settled, waits, delay["seconds"], lag, memory["share"], grows and waits)
