@@ -51,6 +51,13 @@ class BreakdownCache:
             parts = parts.copy()  # a view would keep its whole chunk alive
             self._pieces[bucket, bucket + 1] = Parts(parts[:, 0], parts[:, 1:], np.full(len(parts), bucket))
 
+    def add(self, bucket: int, terms: Floats) -> None:
+        """The bucket has only gained these, so the blocks that hold it need not be loaded again."""
+        gain = Parts(terms[:, 0], terms[:, 1:], np.full(len(terms), bucket))
+        for span, piece in self._pieces.items():
+            if span[0] <= bucket < span[1]:
+                self._pieces[span] = merge_parts(self._layout, [piece, gain])
+
     def prune(self, oldest: int) -> None:
         """Keep only the whole blocks from `oldest` on: the windows have moved."""
         whole = {span for span in self._pieces if span[0] % _BLOCK == 0 and span[1] - span[0] == _BLOCK}

@@ -63,6 +63,7 @@ class Restatement:
     drop: list[CellKey] = field(default_factory=list)  # cells in which nothing counts any more
     noted: dict[CellKey, StoredCell] = field(default_factory=dict)  # cells to store that change no further figure
     before: Mapping[CellKey, StoredCell] = field(default_factory=dict)  # has each of these that was stored, as it was
+    gains: Mapping[CellKey, Cell] = field(default_factory=dict)  # of cells in `put` that changed by just these sums
 
     def __bool__(self) -> bool:
         return bool(self.put or self.drop or self.noted)

@@ -20,7 +20,7 @@ from monitor.sync.sweep import CONNECTIONS, bundle, gather, sweep, try_read
 
 # With `audit: auto`, a large source's cycles save their time up for a turn: many rows at once are far cheaper to join
 # than a few at a time. A round then takes under two hours at the default interval.
-SMALL_PREDICTIONS, TURN_CYCLES, ROUND_TURNS = 250_000, 13, 8
+SMALL_PREDICTIONS, TURN_CYCLES, ROUND_TURNS = 250_000, 28, 4
 _SCAN_SECONDS = 0.25  # where no read is quicker, each one scans a whole table
 _COSTLY = (point.WORST, point.RELATIVE, point.WORST_RELATIVE, point.SYMMETRIC, point.LOGARITHMIC, point.ACTUAL_SQUARED)
 
@@ -77,12 +77,10 @@ class Audit:
         buckets, predictions = bucket_sums.size(self._stored)
         if predictions <= SMALL_PREDICTIONS:
             return seconds, sys.maxsize
-        if self._idle_cycles is None:  # a start has enough to do
-            self._idle_cycles = TURN_CYCLES - 2
+        if self._idle_cycles is None:
             self._progress.audit_span = self._copier.cost.buckets_in(seconds * TURN_CYCLES) or 1
-            return 0, 0
         self._idle_cycles = TURN_CYCLES - 1
-        return seconds * TURN_CYCLES, -(-buckets // ROUND_TURNS)
+        return seconds * TURN_CYCLES, int(buckets * 1.05 / ROUND_TURNS) + 1  # buckets are added during a round
 
     def _glance(self, start: int, stop: int) -> list[Chunk]:
         """The cheap sums of these buckets; nothing if they are too many for one read."""

@@ -97,7 +97,9 @@ class Copier:
             key: add_cells(layout, stored[key].live, cell) if key in stored else cell for key, cell in terms.items()
         }
         differing = changed(self.sheets, stored, read)
-        return self.write(restate(self.sheets, stored, read, differing, {}, Occasion(now, self.final_at)), labels)
+        change = restate(self.sheets, stored, read, differing, {}, Occasion(now, self.final_at))
+        change.gains = {key: terms[key] for key, cell in stored.items() if not cell.departed}
+        return self.write(change, labels)
 
     def overwrite(self, chunk: Chunk, covers: Callable[[str], bool]) -> Restatement:
         """Store what was read for the models that it `covers`, and forget what has departed from those cells."""
