@@ -6,7 +6,7 @@ import numpy as np
 
 from monitor.alerts.evaluate import buckets_needed
 from monitor.history.breakdowns import BreakdownCache, merge_parts, values_of
-from monitor.metrics.sums import Floats, Ints, Series
+from monitor.metrics.sums import Cell, Floats, Ints, Series
 from monitor.store import bucket_sums
 from monitor.store.cells import Restatement
 from monitor.store.source_store import SourceStore
@@ -84,8 +84,11 @@ class ModelSums:
             target[[values[value] for value in own]] = parts.sums[list(own.values())]
         return list(values), sums
 
-    def restate(self, bucket: int, total: Floats | None, parts: Floats | None) -> None:
-        self.breakdowns.restate(bucket, parts)
+    def restate(self, bucket: int, total: Floats | None, parts: Floats | None, gain: Cell | None) -> None:
+        if gain is None or gain.parts is None:
+            self.breakdowns.restate(bucket, parts)
+        else:
+            self.breakdowns.add(bucket, gain.parts)
         self._earlier = {end: sums for end, sums in self._earlier.items() if end - 1 <= bucket}
         self._older = {span: sums for span, sums in self._older.items() if not span[0] <= bucket < span[1]}
         if (series := self._series) is None or (not self._has_all and bucket < series.buckets[0]):
@@ -196,4 +199,4 @@ class SumsCache:
             if sums := self._models.get(model):
                 for bucket in buckets:
                     cell = change.put.get((model, bucket))
-                    sums.restate(bucket, cell and cell.total, cell and cell.parts)
+                    sums.restate(bucket, cell and cell.total, cell and cell.parts, change.gains.get((model, bucket)))
