@@ -60,8 +60,9 @@ def sweep(
             # Once the span has found its size, one more waits in line, so that no connection idles while we store.
             while len(reading) < CONNECTIONS + (held > 48) and unread > oldest:
                 # The end is shared out, so that no connection idles through the last long read.
-                share = max((unread - oldest + 1) // 2, span // 4, cost.buckets_in(cost.target(0.05, 4)) or 1)
-                low = max(oldest, unread - min(span, share))
+                share = max((unread - oldest + 1) // 2, span // 2, cost.buckets_in(cost.target(0.05, 4)) or 1)
+                low = unread - min(span, share)
+                low = oldest if low - oldest < span // 4 else low
                 reading.append((low, unread, pool.submit(try_read, source, low, unread, models)))
                 unread = low
             low, high, future = reading.popleft()

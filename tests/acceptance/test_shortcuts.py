@@ -4,7 +4,7 @@ import shutil
 import tempfile
 from collections import Counter, defaultdict
 from contextlib import suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 from itertools import count
 from pathlib import Path
 from unittest import mock
@@ -39,7 +39,14 @@ class Tables:
         keys = range(HOURS * EACH)
         self.predict([(k, m, k % 5) for k in keys for m in "mn" if m == "m" or k % 3 == 0])
         self.observe([(k, k % 4) for k in keys if k % EACH < 2])
-        source = {"predictions": P, "actuals": A, "segments": ["s", "u"], "windows": ["200h"], "audit": "0s"} | source
+        source = {
+            "predictions": P,
+            "actuals": A,
+            "segments": ["s", "u"],
+            "windows": ["200h"],
+            "audit": "0s",
+            "settle": "0s",
+        } | source
         project.configure(db, **source).cycle(NOW)
 
     def stamp(self, lateness):
@@ -89,6 +96,12 @@ class Tables:
         for (model, *_), figures in expected.items():
             totals[model] += figures[1]
         assert {model: row["sae"] for model, row in self.project.overall().items()} == totals
+        gauges, shown = self.project.gauges(), Counter()  # what is in memory has kept in step with the store
+        for (model, value, start), figures in expected.items():
+            end = gauges.value("window_end_timestamp_seconds", model=model)
+            shown[model, value] += figures[0] * (datetime.fromisoformat(start).timestamp() < end)
+        samples = gauges.all("segment_pairs", segment=by)
+        assert +Counter({(s.labels["model"], s.labels["value"]): s.value for s in samples}) == +shown
 
 
 class Arrivals(RuleBasedStateMachine):
@@ -269,13 +282,12 @@ def test_the_audit_reads_in_full_only_what_changed_without_a_stamp(project, sqli
 
 def test_the_audit_spreads_a_large_source_s_round_over_its_cycles(project, sqlite, monkeypatch):
     monkeypatch.setattr(audit, "SMALL_PREDICTIONS", 10)
-    monkeypatch.setattr(audit, "ROUND_TURNS", 3)
     Tables(sqlite, project, unique=True, audit="auto")
     first = int(hour(0).timestamp() // 3600)
-    cycles = [reads_in_a_cycle(project) for _ in range(4 * 13)]
+    cycles = [reads_in_a_cycle(project) for _ in range(85)]
     checked = {
         i + 1: sorted(b - first for low, high, _ in own for b in range(low, high))
         for i, own in enumerate(cycles)
         if own
     }
-    assert checked == {13: [0, 1], 26: [2, 3], 39: [4, 5], 52: [0, 1]}
+    assert checked == {1: [0, 1], 29: [2, 3], 57: [4, 5], 85: [0, 1]}

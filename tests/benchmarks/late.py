@@ -31,8 +31,8 @@ def measure(url, pairs):
         table.run("the first run", command(project.configure(url=url, **MAPPING), "run", "--once"))
         seconds = cycle()
         show("the first cycle after a start", duration(seconds), f"{seconds / table.baseline:.2f} baselines")
-        # Three turns of the audit.
-        table.cycles(f"a cycle with {a_minute} new predictions and as many late actuals", [cycle() for _ in range(39)])
+        # Two turns of the audit.
+        table.cycles(f"a cycle with {a_minute} new predictions and as many late actuals", [cycle() for _ in range(56)])
 
 
 if __name__ == "__main__":

@@ -49,10 +49,12 @@ def revised(project, url, pairs, now):
 
 
 def audit_round(project, url, pairs, per_step):
-    """The seconds of each cycle, until the audit has found a change without a stamp at either end of the history."""
-    sql(url, f"UPDATE actuals SET value = value + 1 WHERE prediction_id IN (1, {pairs - pairs // 300})")
+    """The seconds of each cycle, until the audit has found changes without a stamp all over the history."""
+    sql(
+        url, f"UPDATE actuals SET value = value + 1 WHERE prediction_id % {pairs // 20} = 1 AND prediction_id < {pairs}"
+    )
     seconds, before = [], project.monitor.snapshot.repairs
-    while project.monitor.snapshot.repairs < before + 2 and len(seconds) < 300:
+    while project.monitor.snapshot.repairs < before + 20 and len(seconds) < 300:
         seconds.append(cycle_seconds(project, add_five_minutes(url, per_step)))
     return seconds
 
@@ -73,7 +75,7 @@ def measure(url, pairs):
         table.run("`explain` over 24h", command(project, "explain", "model-7", "--window", "24h"))
         project.cycle(add_five_minutes(url, per_step))
         seconds = audit_round(project, url, pairs, per_step)
-        table.cycles(f"a cycle with five minutes of new pairs; a round of the audit is {len(seconds)} cycles", seconds)
+        table.cycles(f"a cycle with five minutes of new pairs; the audit went round in {len(seconds)} of them", seconds)
 
         project.configure(url=url, audit="0s", **BENCH_MAPPING)
         seconds, now = steady(project, url, per_step)
