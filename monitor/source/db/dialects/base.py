@@ -151,7 +151,7 @@ class Dialect(ABC):
         """Keep the planner from inlining these columns, and so computing them again at each use."""
         return rows
 
-    def json_field(self, column: str, path: Sequence[str]) -> str:
+    def json_field(self, column: str, path: Sequence[str], *, is_text: bool) -> str:
         """For `init`: a single value inside a column of JSON. The keys of `path` hold no quotes."""
         return self.json_value.format(column=column, path="$" + "".join(f'."{key}"' for key in path))
 

@@ -134,8 +134,10 @@ class Postgres(Dialect):
         # By class: a lost connection, a standby's conflict, no memory or disk, a shutdown, a system error.
         return str(getattr(error, "sqlstate", "")).startswith(("08", "40", "53", "57", "58"))
 
-    def json_field(self, column: str, path: Sequence[str]) -> str:
-        return f"CAST({column} AS json)" + "".join(f" -> '{key}'" for key in path[:-1]) + f" ->> '{path[-1]}'"
+    def json_field(self, column: str, path: Sequence[str], *, is_text: bool) -> str:
+        if is_text:  # an empty or a cut-off text would fail the cast
+            column = f"CAST(CASE WHEN rtrim({column}, E' \\n') LIKE '{{%}}' THEN {column} END AS jsonb)"
+        return column + "".join(f" -> '{key}'" for key in path[:-1]) + f" ->> '{path[-1]}'"
 
     def has_heirs(self, connection: Connection, table: str) -> bool:
         # A partitioned table is of another kind, and its unique indexes do cover its partitions.
