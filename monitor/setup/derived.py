@@ -50,8 +50,10 @@ def json_fields(column: str, cells: "pd.Series[Any]") -> dict[str, Derived] | No
     """The single values inside a column of JSON objects, named as in `payload.eta`. None for any other column."""
 
     def field(path: tuple[str, ...]) -> Derived:
-        return Derived(lambda dialect: dialect.json_field(dialect.quote(column), path), ".".join((column, *path)))
+        title = ".".join((column, *path))
+        return Derived(lambda dialect: dialect.json_field(dialect.quote(column), path, is_text=is_text), title)
 
+    is_text = any(isinstance(cell, str) for cell in cells)
     objects = [found for cell in cells.dropna() if (found := _as_object(cell)) is not None]
     if len(objects) <= cells.count() / 2:
         return None

@@ -94,15 +94,14 @@ class Sampler:
 
     def _with_clock(self, first: pd.DataFrame, columns: list[str]) -> list[str]:
         """A day and a column of clock times become one time, under the day's name."""
-        clocks = [column for column in first.columns if derived.holds_clock_times(first[column])]
-        clocks = [c for c in clocks if words.says_only(c, words.CLOCK) or not words.says(c, words.LENGTH)]
         days = [c for c in columns if _field(first[c]).kind in TIMES and not _has_clock(first[c])]
-        if not clocks or not days:
-            return columns
-        day = next((column for column in days if self.time in (None, column)), days[0])
-        clock = min(clocks, key=lambda column: words.says(column, words.END))
-        self.derived[day] = derived.day_and_clock(day, clock)
-        return [column for column in columns if column not in clocks]
+        clocks = [column for column in first.columns if derived.holds_clock_times(first[column])]
+        clocks.sort(key=lambda column: words.says(column, words.END))
+        for day in days:
+            if own := [clock for clock in clocks if _is_clock_of(first, clock, day)]:
+                self.derived[day] = derived.day_and_clock(day, own[0])
+                return [column for column in columns if column not in own]
+        return columns
 
     def _both_ends(self, columns: list[str], where: Sequence[Sql]) -> pd.DataFrame | None:
         """A table that is sorted by series shows them all only in a slice of time."""
@@ -167,6 +166,14 @@ def _seconds(own: Field, cells: "pd.Series[Any]", zone: ZoneInfo) -> "pd.Series[
         clock = moments.dt.tz_localize(None).where(moments.dt.year.between(1700, 2250))  # the zones' rules end
         moments = clock.dt.tz_localize(zone, ambiguous=True, nonexistent="shift_forward")
     return (moments - pd.Timestamp(0, tz="UTC").as_unit("s")).dt.total_seconds()
+
+
+def _is_clock_of(first: pd.DataFrame, clock: str, day: str) -> bool:
+    """By its name; or else it varies within a day, and is not named as a length or as the time of something else."""
+    if words.says_only(clock, words.CLOCK | words.words(day)):
+        return True
+    others = words.LENGTH | words.ISSUE_TIME | words.REVISION_TIME | words.WRITE_TIME
+    return not words.says(clock, others) and len(first[[day, clock]].drop_duplicates()) > first[day].nunique()
 
 
 def _has_clock(cells: "pd.Series[Any]") -> bool:

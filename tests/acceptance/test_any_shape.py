@@ -28,17 +28,19 @@ def expected(forecasts, lines, model):
 
 
 @pytest.mark.slow
-@settings(max_examples=12)
+@pytest.mark.parametrize("engines", [1, 2])
+@settings(max_examples=8)
 @given(batches=st.lists(st.tuples(FORECASTS, LINES), min_size=1, max_size=3))
-def test_models_in_columns_quantiles_in_rows_and_lines_stay_right(new_db, tmp_path_factory, batches):
+def test_models_in_columns_quantiles_in_rows_and_lines_stay_right(new_db, tmp_path_factory, engines, batches):
     db, project, forecasts, lines = new_db("sqlite"), Project(tmp_path_factory.mktemp("shapes")), [], []
     db.create("p", "item text, day date, q float, x int, z int, n int")
-    db.create("a", "item text, sold instant, y int, n int")
-    tables = {"predictions": PREDICTIONS | {"arrived": "n"}, "actuals": ACTUALS | {"arrived": "n"}}
+    shop = db if engines == 1 else new_db("sqlite")
+    shop.create("a", "item text, sold instant, y int, n int")
+    tables = {"predictions": PREDICTIONS | {"arrived": "n"}, "actuals": ACTUALS | {"arrived": "n", "url": shop.url}}
     project.configure(db, bucket="1d", windows="1d", audit="0s", **tables)
     for step, (new, sold) in enumerate([([("a", 0, 0.5, 1, 2)], [("a", 0, 0, 1)]), *batches]):
         db.insert("p", [(i, hour(24 * d).date(), *rest, n) for n, (i, d, *rest) in enumerate(new, len(forecasts))])
-        db.insert("a", [(i, hour(24 * d + h), y, n) for n, (i, d, h, y) in enumerate(sold, len(lines))])
+        shop.insert("a", [(i, hour(24 * d + h), y, n) for n, (i, d, h, y) in enumerate(sold, len(lines))])
         forecasts, lines = forecasts + new, lines + sold
         found = project.cycle(hour(999 + step)).overall()
         for position, model in enumerate("xz"):

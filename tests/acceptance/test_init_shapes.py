@@ -123,6 +123,14 @@ def test_prediction_in_a_json_column(project, db, monkeypatch, options):
     assert list(figures(project, "n", "mae").values()) == [(60, 1)]
 
 
+def test_json_in_a_text_column_may_be_cut_off(project, db, monkeypatch):
+    rows = [(i, moment(i), json.dumps({"prediction": 2.5})[: 9 if i == 7 else None], 1.5) for i in HOURS]
+    db.create("log", "id int, t instant, payload text, actual float", rows)
+    monkeypatch.setenv("SHOP_DB", db.url)
+    init(project, db.url)
+    assert list(figures(project, "n", "mae").values()) == [(59, 1)]
+
+
 def test_options_take_expressions(project):
     p = csv(project, "p.csv", "region,n,time,seconds", [("eu", i, moment(i), 60 * size(i) + 60) for i in HOURS])
     a = csv(project, "a.csv", "ref,actual", [(f"eu-{i}", size(i)) for i in HOURS])
@@ -192,6 +200,11 @@ def test_day_and_clock_columns_are_one_time(project, day, clock):
     rows = [(hour(i + 240).strftime(day), hour(i).strftime(clock), i, 0) for i in HOURS]
     init(project, csv(project, "s.csv", "Date,Time,Forecast,Actual", rows))
     assert [row["mae"] for row in project.once().json("history", "--window", "1h")] == list(HOURS)
+
+
+def test_clock_time_of_the_run_is_not_added_to_the_day(project):
+    rows = [(hour(24 * i).date(), f"06:{i:02}", 2, 1) for i in HOURS]
+    assert init(project, csv(project, "s.csv", "date,run_time,forecast,actual", rows))["predictions"]["time"] == "date"
 
 
 def test_day_and_clock_columns_in_a_database(project, db, monkeypatch):
