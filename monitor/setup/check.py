@@ -16,6 +16,7 @@ from monitor.setup.indexes import check_indexes
 from monitor.setup.learnt import learnt
 from monitor.setup.recent import Recent, look_at_recent
 from monitor.setup.repeated import repeated_keys
+from monitor.setup.useless import useless_features
 from monitor.source.queries.crowding import refuse_crowded
 from monitor.source.reader import Source
 from monitor.store.database import Store, versions
@@ -113,3 +114,5 @@ def _pairs(recent: Recent) -> Iterator[Finding]:
         yield evidence.delay(recent)
     yield from filter(None, [evidence.unusable_values(recent)])
     yield from repeated_keys(recent)
+    if recent.source.mapping.features:
+        yield useless_features(recent)

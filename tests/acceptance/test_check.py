@@ -170,3 +170,13 @@ def test_spans_that_rest_on_deleted_rows_are_shown(project, sqlite):
         ("2024-03-04T00:00:00Z", "2024-03-04T03:00:00Z", 3)
     ]
     assert (found["value"], "rebuild s --from" in found["summary"]) == (3, True)
+
+
+def test_useless_features_are_named(project, db):
+    rows = [(i, hour(i / 9), 1, i % 7, "x", None, f"u{i}", "n/a" if i == 250 else str(i), hour(i)) for i in range(300)]
+    db.create("p", "id int, t instant, v float, km float, same text, gap float, who text, odd text, seen instant", rows)
+    features = ["km", "same", "gap", "who", "odd", "seen", "id"]
+    project.configure(db, predictions={"table": "p", "key": "id", "time": "t", "value": "v", "features": features})
+    flaws = {row["feature"]: row["is"] for row in findings(project)["features"]["rows"]}
+    words = {"same": "constant", "gap": "NULL", "who": "an id", "odd": "type", "seen": "neither", "id": "an id"}
+    assert {name: words[name] in flaw for name, flaw in flaws.items()} == dict.fromkeys(words, True)

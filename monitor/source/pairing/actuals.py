@@ -1,6 +1,6 @@
 """The actuals as time series: which buckets hold some, the actual a season earlier, and each series' scale."""
 
-from sqlalchemy import CTE, Function, Subquery, and_, case, func, select, true
+from sqlalchemy import CTE, FromClause, Function, Subquery, and_, case, func, select, true
 
 from monitor.base.sql import Sql, constant, divide, only
 from monitor.base.times import DAY
@@ -120,6 +120,29 @@ def series_scales(scope: Scope) -> Subquery:
     names = [changes.c[column.name] for column in series]
     found = only(func.count() > constant(0)).label("found")
     return select(*names, func.avg(changes.c.moved).label("scale"), found).group_by(*names).subquery()
+
+
+def look_back(scope: Scope, rows: FromClause) -> tuple[FromClause, dict[str, Sql]]:
+    """The pairs `rows` joined to the earlier actuals that MASE needs, and the columns that those give."""
+    settings, missing = scope.settings, scope.settings.actuals.missing
+
+    def same_series(other: Subquery) -> list[Sql]:
+        return [other.c[name] == rows.c[name] for name in series_columns(scope)]
+
+    if settings.scale_until is not None:
+        scales = series_scales(scope)
+        source = rows.outerjoin(scales, and_(true(), *same_series(scales)))
+        return source, {"scale": scales.c.scale, "reached_back": scales.c.found}
+    known, before = known_actuals(scope, "earlier"), rows.c.position - season_step(settings)
+    source = rows.outerjoin(known, and_(known.c.position == before, *same_series(known)))
+    if missing is None:
+        return source, {"earlier": known.c.y, "reached_back": known.c.position}
+    others = known_actuals(scope, "earlier")
+    times = select(others.c.position).where(others.c.answered.is_not(None)).distinct().subquery()
+    is_filled = and_(known.c.answered.is_(None), times.c.position.is_not(None))
+    earlier = case((is_filled, constant(missing)), else_=known.c.y)
+    reached = func.coalesce(known.c.position, times.c.position)
+    return source.outerjoin(times, times.c.position == before), {"earlier": earlier, "reached_back": reached}
 
 
 def _actual_rows(scope: Scope, span: str) -> tuple[JoinedRows, Field]:

@@ -211,10 +211,10 @@ def _complete(scope: Scope, rows: FromClause) -> Pairs:
     """Add what a pair takes from other rows, and decide whether it is scored."""
     settings = scope.settings
     columns: dict[str, Sql] = dict(rows.c.items())
-    source: FromClause = rows
+    source = rows
     forecast = settings.forecast if scope.looks_back else None
     if forecast and forecast.season:
-        source, looked_up = _look_back(scope, rows, source)
+        source, looked_up = actuals.look_back(scope, rows)
         columns |= looked_up
 
     is_sound = rows.c.conflict.is_(None) if "conflict" in rows.c else true()
@@ -237,25 +237,3 @@ def _complete(scope: Scope, rows: FromClause) -> Pairs:
     columns["e"] = rows.c.p - columns["y"]  # once, rather than in each of a dozen sums
     complete = select(*(sql.label(name) for name, sql in columns.items())).select_from(source)
     return Pairs(scope.once(complete).subquery("pairs"), tuple(settings.predictions.levels))
-
-
-def _look_back(scope: Scope, rows: FromClause, source: FromClause) -> tuple[FromClause, dict[str, Sql]]:
-    settings, missing = scope.settings, scope.settings.actuals.missing
-
-    def same_series(other: Subquery) -> list[Sql]:
-        return [other.c[name] == rows.c[name] for name in actuals.series_columns(scope)]
-
-    if settings.scale_until is not None:
-        scales = actuals.series_scales(scope)
-        source = source.outerjoin(scales, and_(true(), *same_series(scales)))
-        return source, {"scale": scales.c.scale, "reached_back": scales.c.found}
-    known, before = actuals.known_actuals(scope, "earlier"), rows.c.position - actuals.season_step(settings)
-    source = source.outerjoin(known, and_(known.c.position == before, *same_series(known)))
-    if missing is None:
-        return source, {"earlier": known.c.y, "reached_back": known.c.position}
-    others = actuals.known_actuals(scope, "earlier")
-    times = select(others.c.position).where(others.c.answered.is_not(None)).distinct().subquery()
-    is_filled = and_(known.c.answered.is_(None), times.c.position.is_not(None))
-    earlier = case((is_filled, constant(missing)), else_=known.c.y)
-    reached = func.coalesce(known.c.position, times.c.position)
-    return source.outerjoin(times, times.c.position == before), {"earlier": earlier, "reached_back": reached}
