@@ -24,6 +24,7 @@ def pack(matrices: Sequence[Floats]) -> list[bytes]:
     columns = np.ascontiguousarray(np.concatenate(matrices).T)
     is_count = ((columns >= 0) & (columns < 2**16) & (columns == np.floor(columns))).all(axis=1)
     codes = np.where(columns.any(axis=1), np.where(is_count, _COUNT, _DOUBLE), _ZERO).astype("<i2")
+    codes[0] = _DOUBLE  # the labels
     first: dict[bytes, int] = {}
     for position in np.flatnonzero(codes != _ZERO).tolist():
         if (earlier := first.setdefault(columns[position].tobytes(), position)) != position:

@@ -12,7 +12,7 @@ import numpy as np
 from monitor.metrics.sums import Bools, Floats, Ints
 
 EMPTIED = 0.75  # a bucket that has lost this share holds only stragglers
-_PATTERN = 6  # gaps of about one length, to show that a tenant's rows are sparse
+_PATTERN = 6  # gaps of about one length, to show that a tenant's rows are sparse; half as many if they are tiny
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,8 @@ def _end_of_pattern(gaps: Ints) -> int | None:
     if longest < _PATTERN or 5 * (len(gaps) - 1 - longest) > longest:
         return None
     before = np.sort(gaps[:longest])
-    return longest - 1 if gaps[longest] > 2 * before[-1] and 0 < before[-1] <= 5 * before[-_PATTERN] else None
+    recurs = 0 < before[-1] <= max(5 * before[-_PATTERN], 2 * min(before[-_PATTERN // 2], 1))
+    return longest - 1 if recurs and gaps[longest] > 2 * before[-1] else None
 
 
 def _background(rows: Rows, share: Floats, reach: int) -> float:
@@ -110,12 +111,19 @@ def _background(rows: Rows, share: Floats, reach: int) -> float:
     tail, is_emptied = count - 1 - reach, rows.live[reach] <= (1 - EMPTIED) * rows.had[reach]
     if reach >= 0 and tail < rows.spared and not (is_emptied and (tail or rows.has_ended)):
         sample = at[-(len(at) // 10 + 1) :]
-    elif len(sample := at[at > reach]) >= 3:
-        steps = np.diff(sample, prepend=reach, append=count)
-        is_scattered = max(steps[0], steps[-1]) <= 2 * steps[1:-1].max()
-        if not is_scattered or (len(sample) / tail) ** int((at <= reach).sum()) < 1e-3:  # too long a run for chance
-            return 0
-    else:
+    elif not _could_go_on(at, reach, count):
         return 0
+    else:
+        sample = at[at > reach]
     most = float(share[sample].max())
     return min(2 * most, (1 + most) / 2)
+
+
+def _could_go_on(at: Ints, reach: int, count: int) -> bool:
+    """Whether the hits after `reach` are scattered to the new end, and so densely that those before could be chance."""
+    later = at[at > reach]
+    if len(later) < 3:
+        return 2 * len(later) >= max(count - 1 - reach, 1)
+    steps, density = np.diff(later, prepend=reach, append=count), len(later) / (count - 1 - reach)
+    is_scattered = max(steps[0], steps[-1]) <= 2 * steps[1:-1].max() + 2
+    return bool(is_scattered and min(2 * density, 1) ** (len(at) - len(later)) > 1e-3)

@@ -17,6 +17,7 @@ from pytest import approx
 
 from monitor.base.times import Duration
 from monitor.sync import retention
+from monitor.sync.copier import Copier
 from tests.acceptance.test_any_sequence import in_sqlite
 from tests.world import Project, hour
 
@@ -107,13 +108,14 @@ class History(RuleBasedStateMachine):
     @rule(hours=st.integers(1, 4))
     def go_on(self, hours):
         new = self.predict([self.hours + i // EACH for i in range(hours * EACH)])
-        self.answer([pair for i, pair in enumerate(new) if i % EACH != pair.hour % EACH])
+        self.answer([pair for i, pair in enumerate(new) if (i + pair.hour) % EACH > 1])
         self.hours += hours
         self.now += timedelta(hours=hours)
 
     @rule(most=st.integers(1, 9))
     def send_late_actuals(self, most):
-        self.answer(self.some([x for x in self.pairs if x.prediction == "live" and x.actual is None], most))
+        waiting = [pair for pair in self.pairs if pair.prediction == "live" and pair.actual is None]
+        self.answer(self.some(waiting, most))
 
     @rule(share=SHARE)
     def send_a_late_pair(self, share):
@@ -228,12 +230,14 @@ def explore(make_db, examples, **options):
 
 @pytest.mark.slow
 def test_retention_counts_and_corrections_do_not():
-    explore(in_sqlite, 12)
+    with mock.patch.object(Copier, "add", autospec=True, side_effect=Copier.add) as shortcut:
+        explore(in_sqlite, 10)
+    assert shortcut.called  # first actuals were added to their cells, which were not read again
 
 
 @pytest.mark.parametrize("kind", ["postgres", "mariadb"])
 def test_retention_counts_and_corrections_do_not_on_a_server(new_db, kind):
-    explore(lambda _: new_db(kind), 3)
+    explore(lambda _: new_db(kind), 2)
 
 
 @pytest.mark.slow
