@@ -1,9 +1,10 @@
 """One model's alerts: the one evaluation that serves the daemon and the backtest."""
 
-from monitor.alerts import drift
 from monitor.alerts.alert import clear
+from monitor.alerts.drift.cache import DriftCache
 from monitor.alerts.drift.check import check_drift
-from monitor.alerts.evaluation import AlertState, DriftCache, Evaluation, History, Moments
+from monitor.alerts.drift.timescales import timescales_of
+from monitor.alerts.evaluation import AlertState, Evaluation, History, Moments
 from monitor.alerts.overdue import check_overdue
 from monitor.alerts.rules import baseline_buckets, check_rule
 from monitor.alerts.stale import check_stale
@@ -28,7 +29,7 @@ def evaluate(
     """Step `state` through the moments.
 
     `stale` is judged only `live`, and `overdue` only after a `look`, since the sums do not say when their rows came.
-    Keep `drift_cache` from one call to the next, and tell `forget_verdict` of the buckets that change in between.
+    Keep `drift_cache` from one call to the next, and tell its `forget` of the buckets that change in between.
     """
     run = Evaluation(settings, model, dict(state.open), state.detectors.copy())
     if look:
@@ -46,7 +47,7 @@ def evaluate(
         if rule.metric not in early.KEYS:  # those have their own window ends; see `Newest`
             check_rule(run, rule, history, moments)
     if settings.drift:
-        check_drift(run, history.series, moments, drift_cache or DriftCache())
+        check_drift(run, history, moments, drift_cache or DriftCache())
     if live and settings.stale:
         check_stale(run, history.series, live, now)
     if live and settings.overdue and settings.actuals.value:
@@ -64,4 +65,4 @@ def retire(settings: SourceSettings, model: str, state: AlertState, now: float) 
 def buckets_needed(settings: SourceSettings) -> int:
     """How far before the window end an evaluation can look, fixed baselines apart."""
     rules = (settings.window_sizes[settings.window_of(r)] + baseline_buckets(settings, r) for r in settings.alerts)
-    return max(settings.longest, drift.span(settings.bucket.seconds) + 1 if settings.drift else 0, *rules)
+    return max(settings.longest, timescales_of(settings.bucket.seconds).span + 1 if settings.drift else 0, *rules)

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, TypedDict
 
 from monitor.alerts.alert import Alert, AlertKey, Subject, clear
-from monitor.alerts.drift import DriftMemory, Verdict
 from monitor.alerts.incident import Incident
 from monitor.alerts.inputs.state import ColumnStatus, InputsMemory
 from monitor.alerts.mute import MutedBuckets
@@ -44,20 +43,11 @@ class DetectorState(TypedDict, total=False):
     """What the built-in alerts have learnt about one model. Stored as JSON."""
 
     judged: int  # the newest window end that `drift` has judged
-    drift: DriftMemory
+    drift: dict[str, Incident]
     stale: StaleClocks
     arrivals: Memory
     overdue: Incident
     inputs: InputsMemory
-
-
-@dataclass
-class DriftCache:
-    """The last verdict of `drift` on one model, and its fitted reference. It only saves time."""
-
-    through: int | None = None
-    verdict: Verdict | None = None
-    fitted: dict[Any, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -41,6 +41,7 @@ def whole_history(stored: SourceStore, model: str, now: float) -> WholeHistory:
     settings = stored.settings
     span = settings.grid.first, eligible_before(settings, now)
     names = {rule.by for rule in settings.alerts if rule.by and rule.covers(model)}
+    names |= set(settings.breakdowns if settings.drift else ())
     breakdowns = {name: series_by_value(stored, model, name, *span) for name in names}
     return WholeHistory(bucket_sums.series(stored, model, *span), breakdowns)
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from monitor.alerts.alert import Alert, AlertKey
-from monitor.alerts.drift.check import forget_verdict
+from monitor.alerts.drift.cache import DriftCache
 from monitor.alerts.evaluate import evaluate, retire
-from monitor.alerts.evaluation import AlertState, DetectorState, DriftCache, Evaluation, Moments
+from monitor.alerts.evaluation import AlertState, DetectorState, Evaluation, Moments
 from monitor.alerts.source_down import SOURCE_DOWN
 from monitor.export.snapshot import ModelStatus
 from monitor.history.histograms import HistogramCache
@@ -78,7 +78,7 @@ class Evaluator:
             model, state = self._models[name], AlertState(by_model[name], detectors)
             if state != model.state:
                 model.state, model.due, model.look = state, -math.inf, None
-                forget_verdict(self.settings, model.drift_cache, None)
+                model.drift_cache.forget(self.settings, None)
 
     def refresh(self, now: float, *, decide: bool) -> Outcome:
         """Bring up to date what new sums or the time have changed. Without `decide`, alerts stay as they are stored."""
@@ -131,7 +131,7 @@ class Evaluator:
         restated = self._sums.take_restated()
         for name, buckets in restated.items():
             model = self._models[name]
-            forget_verdict(self.settings, model.drift_cache, buckets)
+            model.drift_cache.forget(self.settings, buckets)
             if buckets is None or not model.windows or min(buckets) < model.windows.end - 1:
                 model.trend = None
         names: Iterable[str] = restated
