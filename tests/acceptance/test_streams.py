@@ -6,12 +6,12 @@ from contextlib import closing
 import numpy as np
 import pandas as pd
 
-from tests.streams import RISES, load_scenarios
+from tests.streams import RISES, load_script
 from tests.world import Db
 
 
 def test_healthy_streams_stay_quiet_and_doubled_errors_fire(project, tmp_path):
-    scenarios, path = load_scenarios(), tmp_path / "streams.db"
+    scenarios, path = load_script("scenarios"), tmp_path / "streams.db"
     scenarios.write(path, seed=2027, per_cell=2, healthy=10, families=["sparse", "outliers", "counts"])
     project.configure(
         Db("sqlite", f"sqlite:///{path}"),

@@ -1,47 +1,105 @@
-"""False alarms and delay of `drift` and `rises`, from rows to `backtest`: python -m tests.benchmarks.drift [SEED]"""
+"""What `drift` finds, how often it is wrong, and what it costs: python -m tests.benchmarks.drift [PART] [SEED]
 
-import json
-import sqlite3
+The parts are synthetic, real, segments and cost. Rows are summed and replayed in memory.
+"""
+
 import sys
-from contextlib import closing
 
 import numpy as np
 import pandas as pd
 
-from tests.benchmarks.measure import command, scratch_project, show
-from tests.streams import RISES, load_scenarios
+from tests.benchmarks.measure import show
+from tests.streams import history_of, load_script, replay
+from tests.synthetic import source_settings
+from tests.world import shared
 
-HEALTHY, PER_CELL = 100, 20
-
-
-def alerts_of(scenarios, family, seed):
-    with scratch_project() as project:
-        path = project.directory / "streams.db"
-        scenarios.write(path, seed, PER_CELL, HEALTHY, [family])
-        project.configure(
-            url=f"sqlite:///{path}",
-            predictions={"table": "predictions", "key": "id", "model": "model", "time": "time", "value": "value"},
-            actuals={"table": "actuals", "value": "value"},
-            alerts=[RISES],
-        )
-        command(project, "run", "--once")
-        alerts = pd.DataFrame(json.loads(command(project, "backtest", "--format", "json").out))
-        with closing(sqlite3.connect(path)) as db:
-            return pd.read_sql("SELECT * FROM truth", db), alerts
+HOUR, DAY, YEAR = 3600, 86400, 365.25 * 86400
+TUNED_REGIONS = ("AZPS", "BPAT", "CISO", "MISO")
 
 
-def main(seed=4242):
-    scenarios, scores = load_scenarios(), []
-    show("family", "drift: false alarms", "drift: delay", "rises: false alarms", "rises: doubling detected")
-    for family in scenarios.FAMILIES:
-        truth, alerts = alerts_of(scenarios, family, int(seed))
-        drift, rises = (scenarios.score(truth, alerts[alerts.alert == name]).loc[family] for name in ("drift", "rises"))
-        scores.append((drift.false_alarm["none"], np.log(drift.delay_h.dropna()).mean()))
-        shares = (f"{share:.1%}" for share in (rises.false_alarm["none"], rises.detected["x2"]))
-        show(family, f"{scores[-1][0]:.1%}", f"{np.exp(scores[-1][1]):.1f} h", *shares)
-    false_alarms, delay = np.mean(scores, axis=0)
-    show("all", f"{false_alarms:.1%}", f"{np.exp(delay):.1f} h", "", "")
+def alerts_of(rows, start=0, stop=np.inf):
+    """Of rows whose `time` is in seconds, judged from `start` to `stop`."""
+    segment = {"segment": rows.segment.to_numpy(str)} if "segment" in rows else {}
+    settings, actual = source_settings(segments=list(segment)), rows.actual.to_numpy(float)
+    history = history_of(settings, rows.time.to_numpy() // HOUR, rows.prediction.to_numpy() - actual, actual, **segment)
+    ends = history.series.buckets + 1
+    return replay(settings, history, ends[(ends * HOUR >= start) & (ends * HOUR <= stop)])
+
+
+def spells_of(rows, value=None, **span):
+    alerts = (alert for alert in alerts_of(rows, **span) if value in (None, alert.value))
+    return [(alert.fired_at, alert.resolved_at or np.inf) for alert in alerts]
+
+
+def synthetic(seed, healthy=100, per_cell=20):
+    scenarios, truth, alerts = load_script("scenarios"), [], []
+    for rows, known in scenarios.iter_streams(seed, per_cell, healthy):
+        rows["time"] = (rows.time - pd.Timestamp(0, tz="UTC")) // pd.Timedelta(seconds=1)
+        truth.append(known)
+        alerts += [(known["model"], pd.Timestamp(at, unit="s", tz="UTC")) for at, _ in spells_of(rows)]
+    score = scenarios.score(pd.DataFrame(truth), pd.DataFrame(alerts, columns=["model", "fired_at"]))
+    table = pd.DataFrame({"false": score.false_alarm.xs("none", level="change")})
+    table["delay"] = np.log(score.delay_h).groupby("family").mean()
+    table.loc["all"] = table.mean()
+    show("family", "false alarms", "delay")
+    for family, row in table.iterrows():
+        show(family, f"{row.false:.1%}", f"{np.exp(row.delay):.1f} h")
+
+
+def real_series(bench):
+    """Those on which the constants were chosen, and the others."""
+
+    def tidy(rows):
+        rows = rows.rename(columns={"forecast": "prediction", "station": "segment"})
+        rows = rows[rows.columns.intersection(["time", "prediction", "actual", "segment"])].dropna()
+        return rows.assign(time=bench.seconds(rows.time)).sort_values("time", kind="stable", ignore_index=True)
+
+    regions = {name: tidy(rows) for name, rows in pd.read_csv(shared("data/eia930/demand.csv.gz")).groupby("region")}
+    texas = tidy(pd.read_csv(shared("data/ercot/ercot_2015_2022.csv.gz")).query("time >= '2019-06-09'"))
+    tuned = bench.load(shared("drift/real/series")) | {name: regions.pop(name) for name in TUNED_REGIONS}
+    return tuned | {"ercot": texas}, regions | {"air": tidy(pd.read_parquet(shared("inputs/data/air.parquet")))}
+
+
+def real(seed):
+    bench = load_script("real/bench")
+    show("series", "rule", "alerts a model-year", "faults found", *bench.FAULTS, "delay of x2")
+    for title, series in zip(("tuned on", "held out"), real_series(bench), strict=True):
+        rules = {"`drift`": spells_of, "NannyML's": lambda rows: bench.nannyml(rows, rolling=True)}
+        for rule, find in rules.items():
+            spells, starts = {name: find(rows) for name, rows in series.items()}, {}
+            for key, rows, starts[key] in bench.faulty_copies(series, seed, 1):
+                spells[key] = find(rows)
+            rate = bench.quiet_table(series, spells)["alerts/year"]
+            power = bench.power_table(bench.trials(starts, spells))
+            found = (f"{power['% found'][fault]:.0f}%" for fault in ("all", *bench.FAULTS))
+            show(title, rule, f"{rate['all']:.1f}", *found, f"{power['median h']['x2']:.0f} h")
+
+
+def segments(seed, trials=20):
+    """A value with about 4% of the rows doubles its error for a week."""
+    bench, rng = load_script("real/bench"), np.random.default_rng(seed)
+    tuned, held_out = real_series(bench)
+    show("series", "values", "alerts a model-year", "of those, for a value", "found and named", "delay")
+    for name, own in [(name, tuned[name]) for name in ("flight_airtime", "flight_delay")] + [("air", held_out["air"])]:
+        drawn = np.where(rng.random(len(own)) < 0.04, 0, rng.integers(1, 100, len(own))).astype(str)
+        for rows in (own, own.assign(segment=drawn)):
+            shares = rows.segment.value_counts(normalize=True)
+            values, (first, last) = shares.index[(shares - 0.04).abs().argmin()], rows.time.iloc[[0, -1]]
+            quiet, delays = alerts_of(rows, start=first + bench.WARM_UP), []
+            while len(delays) < trials:
+                start = int(rng.integers(first + bench.HISTORY, last - 7 * DAY))
+                if any(a.fired_at <= start + 7 * DAY and (a.resolved_at or np.inf) > start for a in quiet):
+                    continue
+                near = rows[rows.time.between(start - 80 * DAY, start + 7 * DAY)]
+                is_hit = (near.segment == values) & (near.time >= start)
+                near = near.assign(prediction=near.prediction + is_hit * (near.prediction - near.actual))
+                delays.append(min((at - start for at, _ in spells_of(near, values, start=start)), default=np.nan))
+            years = (last - first - bench.WARM_UP) / YEAR
+            rates = (f"{count / years:.1f}" for count in (len(quiet), sum(bool(alert.value) for alert in quiet)))
+            show(name, len(shares), *rates, f"{np.isfinite(delays).mean():.0%}", f"{np.nanmedian(delays) / HOUR:.0f} h")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    parts = {part.__name__: part for part in (synthetic, real, segments)}
+    for part in [parts[sys.argv[1]]] if sys.argv[1:] else parts.values():
+        part(int(sys.argv[2]) if sys.argv[2:] else 4242)

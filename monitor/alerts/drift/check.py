@@ -1,72 +1,134 @@
-"""The `drift` alert of one model, from the detector's verdicts."""
+"""The `drift` alerts of one model, stepped through the ends of its buckets."""
 
-from collections.abc import Sequence
+from math import nan
+from typing import Any
 
 import numpy as np
 
-from monitor.alerts import drift
-from monitor.alerts.alert import Subject, breach, clear, figure, pairs_text
-from monitor.alerts.drift.buckets import timescales_of
-from monitor.alerts.evaluation import DriftCache, Evaluation, Moments
-from monitor.base.times import iso, roughly
-from monitor.config import SourceSettings
-from monitor.metrics.sums import Ints, Series
-from monitor.windows import window_ends
+from monitor.alerts.alert import clear
+from monitor.alerts.drift.cache import DriftCache
+from monitor.alerts.drift.evidence import SUSPICIOUS
+from monitor.alerts.drift.incidents import Incidents, Sighting
+from monitor.alerts.drift.reference import learn
+from monitor.alerts.drift.timescales import Timescales, timescales_of
+from monitor.alerts.drift.weighing import WHOLE, TailEvidence, Weighing
+from monitor.alerts.drift.whole import weigh
+from monitor.alerts.evaluation import Evaluation, History, Moments
+from monitor.alerts.incident import Incident
+from monitor.metrics.sums import Floats, Ints, Series
 
 
-def check_drift(run: Evaluation, series: Series, moments: Moments, drift_cache: DriftCache) -> None:
+@np.errstate(all="ignore")  # a window or a day without pairs gives NaN, which never fires
+def check_drift(run: Evaluation, history: History, moments: Moments, cache: DriftCache) -> None:
     """Only buckets that have ended are judged, so the verdicts do not depend on how often the daemon looks."""
-    grid, subject = run.settings.grid, Subject(run.model, "drift", metric="mae")
-    times = moments.times.tolist()
-    throughs = [min(end, grid.bucket(now)) for now, end in zip(times, moments.ends.tolist(), strict=True)]
-    judged = run.detectors.get("judged")
-    if drift_cache.verdict and throughs == [judged] == [drift_cache.through]:
-        verdicts, picks = [drift_cache.verdict], [0]
-    else:
-        ends = _ends_to_judge(run, series, throughs, judged)
-        names = ("n", "weight", "absolute", "squared", "signed", "actual_size", "worst")
-        errors = drift.Errors(series.buckets, *(series[name] for name in names))
-        verdicts = drift.judge(errors, grid.size.seconds, ends, run.detectors.get("drift", {}), drift_cache.fitted)
-        picks = ends.searchsorted(throughs).tolist()
-        run.detectors |= {"judged": throughs[-1], "drift": verdicts[-1].memory}
-        drift_cache.through, drift_cache.verdict = throughs[-1], verdicts[-1]
-
-    alert, seen = run.open.get(subject.key), 0
-    for now, pick in zip(times, picks, strict=True):
-        verdict = verdicts[pick]
-        if verdict.status == "drifting" and not alert:
-            alert = run.record(breach(None, subject, now, _drift_summary(run, verdict)))
-        elif alert and any(skipped.status == "accepted" for skipped in verdicts[seen : pick + 1]):
-            lasted = roughly(now - alert.pending_at)
-            alert = run.record(clear(alert, now, f"Closed after {lasted}: accepted as the new normal."))
-        elif alert and verdict.status == "normal":
-            alert = run.record(clear(alert, now, f"Resolved: the error is back to {figure(verdict.value)}."))
-        seen = pick + 1
-    run.watched[subject] = verdicts[-1].threshold
-    if verdicts[-1].status == "learning":
+    settings, judged, now = run.settings, run.detectors.get("judged"), float(moments.times[-1])
+    throughs = np.minimum(moments.ends, [settings.grid.bucket(time) for time in moments.times.tolist()])
+    for alert in list(run.open.values()):
+        if alert.name == "drift" and alert.segment and alert.segment not in settings.breakdowns:
+            run.record(clear(alert, now, "Closed: its breakdown was removed."))
+    if judged is not None and throughs[-1] <= judged and "incident" in run.detectors.get("drift", {}):
+        run.watched[run.subject("drift", metric="mae")] = nan  # an alert of an earlier release waits for new pairs
+        return
+    is_new = not (cache.is_current and throughs[0] == throughs[-1] == judged == cache.through)
+    if is_new or moments.tail:
+        _judge(run, history, moments, throughs, cache, is_new=is_new)
+    for subject, (mae, threshold) in cache.latest.items():
+        run.values[subject.key], run.watched[subject] = mae, threshold
+    if cache.is_learning:
         run.notes["drift"] = "still learning"
 
 
-def forget_verdict(settings: SourceSettings, drift_cache: DriftCache, restated: Sequence[int] | None) -> None:
-    """Have `drift` judge again if a bucket in its windows changed. Its reference can wait for the next bucket."""
-    if (through := drift_cache.through) is not None:
-        oldest = through - timescales_of(settings.bucket.seconds).windows[-1]
-        if restated is None or any(oldest <= bucket < through for bucket in restated):
-            drift_cache.through = None
+def _judge(
+    run: Evaluation, history: History, moments: Moments, throughs: Ints, cache: DriftCache, *, is_new: bool
+) -> None:
+    scales, muted = timescales_of(run.settings.bucket.seconds), run.muted_buckets("drift")
+    series, through, now = muted.without(history.series), int(throughs[-1]), float(moments.times[-1])
+    ends = _ends(series, scales, throughs, run.detectors.get("judged"))
+    # Reading every value's sums for each end that was missed would take long, so those are judged once a day.
+    value_ends = np.union1d(throughs, ends[ends % scales.day == 0]) if ends.size > 1 else ends
+    weighing = Weighing(run.settings, scales, history, series, muted, cache, value_ends)
+    incidents = Incidents(run, weighing, _upgraded(run.detectors.get("drift", {}), series, scales))
+
+    def tail() -> TailEvidence:
+        stop = min(moments.tail.stop, run.settings.grid.bucket(now)) if moments.tail else through
+        if moments.tail and stop > through:
+            return weighing.tail(through, stop, moments.tail, incidents.normal_from, incidents.frozen)
+        return None
+
+    if is_new:
+        is_held = WHOLE in incidents.firing and incidents.is_held_by(tail(), through)
+        if not cache.is_current and not is_held:
+            incidents.withdraw(through, now)
+        cache.move_to(through)
+        times = moments.times[np.maximum.accumulate(throughs).searchsorted(ends)]
+        _replay(run, incidents, weighing, ends, times, may_recover=not is_held)
+    if not incidents.firing:
+        incidents.open_early(tail(), now)
+    run.detectors |= {"judged": through, "drift": incidents.worth_keeping(through)}
 
 
-def _ends_to_judge(run: Evaluation, series: Series, throughs: list[int], judged: int | None) -> Ints:
+def _ends(series: Series, scales: Timescales, throughs: Ints, judged: int | None) -> Ints:
     """Also the ends that passed since the last evaluation, as a backtest would have seen them."""
-    if judged is None or throughs[0] <= judged + 1:
-        return np.unique(throughs)
-    ends = window_ends(run.settings, series)
-    oldest = max(judged, throughs[0] - drift.span(run.settings.bucket.seconds))
-    return np.union1d(ends[(ends > oldest) & (ends < throughs[0])], throughs)
+    first = int(throughs[0])
+    if judged is None:
+        judged = first - scales.span * _may_be_in_incident(series, scales, first)
+    if throughs.size == 1 and first <= judged + 1:
+        return throughs
+    passed = series.between(max(judged, first - scales.span), int(throughs[-1]))
+    return np.union1d(passed.buckets[passed["n"] > 0] + 1, throughs)
 
 
-def _drift_summary(run: Evaluation, verdict: drift.Verdict) -> str:
-    grid = run.settings.grid
-    since = f" The rise began around {iso(grid.start(verdict.since))}." if verdict.since is not None else ""
-    value, usual = figure(verdict.value), figure(verdict.baseline)
-    window, pairs = grid.spell(verdict.window), pairs_text(verdict.pairs)
-    return f"mae over {window} is {value}, against a usual {usual} ({pairs}).{since}"
+def _may_be_in_incident(series: Series, scales: Timescales, end: int) -> bool:
+    """Whether a first run must replay the past. It asks an old reference, which no open incident can have raised."""
+    grown_up = int(series.buckets[0]) + scales.learn + scales.day if series.buckets.size else end
+    reference = learn(series, scales, min(max(end - scales.accept, grown_up), end) // scales.day * scales.day, None)
+    if not reference:
+        return False
+    evidence = weigh(series, scales, np.array([end]), reference)
+    return bool(evidence.strength[..., evidence.calm :].max() > SUSPICIOUS)
+
+
+def _replay(
+    run: Evaluation, incidents: Incidents, weighing: Weighing, ends: Ints, times: Floats, *, may_recover: bool
+) -> None:
+    day, cache, done = weighing.scales.day, weighing.cache, 0
+    is_muted = weighing.muted.covers(ends - 1).tolist()
+    has_values = weighing.value_ends[weighing.value_ends.searchsorted(ends)] == ends
+    seen: list[Sighting] = []
+    while done < ends.size:
+        # References are fitted at fixed steps, so the verdicts are the same however the ends are split into calls.
+        batch = ends[done : ends.searchsorted((ends[done] // day + 1) * day)]
+        firing, normal_from, frozen = incidents.firing, incidents.normal_from, incidents.frozen
+        own = has_values[done : done + batch.size]
+        reference = weighing.reference(int(batch[0]), normal_from, frozen)
+        whole = [weigh(weighing.series, weighing.scales, batch, reference)] if reference else []
+        values = weighing.values(batch[own], normal_from, frozen) if reference and own.any() else []
+        is_notable, value_rows = np.zeros(batch.size, dtype=bool), own.cumsum() - 1
+        for evidence in (*whole, *values):
+            is_notable[own if evidence.breakdown else slice(None)] |= evidence.strength.max(axis=(1, 2)) > 1
+        for row, end in enumerate(batch.tolist()):
+            seen = [(each, row) for each in whole] + [(each, value_rows[row]) for each in values if own[row]]
+            now, done = float(times[done]), done + 1
+            if is_muted[done - 1]:
+                run.close("drift", now)
+            elif firing or is_notable[row]:
+                incidents.follow(seen, end, now, may_recover=may_recover)
+                if is_notable[row] and incidents.firing == firing:
+                    incidents.open_new(seen, end, now)
+            if incidents.firing != firing:  # other references apply from here on
+                break
+    cache.is_learning, cache.latest = not seen, incidents.latest(seen, int(ends[-1]))
+
+
+def _upgraded(memory: dict[str, Any], series: Series, scales: Timescales) -> dict[str, Incident]:
+    """Stores of format 0001 hold one flat record. An incident's reference is learnt again, as of its start."""
+    if not memory.keys() & {"incident", "calm_from", "normal_from"}:
+        return memory
+    incident = Incident(closed=memory["calm_from"] + scales.calm) if "calm_from" in memory else Incident()
+    if "normal_from" in memory:
+        incident["normal_from"] = memory["normal_from"]
+    if old := memory.get("incident"):
+        for at in old["fired"], old["since"]:  # the earlier one wins
+            if reference := learn(series, scales, at // scales.day * scales.day, memory.get("normal_from")):
+                incident |= {"fired": old["fired"], "reference": reference.to_json()}
+    return {"": incident}

@@ -1,179 +1,227 @@
-"""What a model's error usually is: its level, its daily and weekly cycle, and its noise."""
+"""What a model's error usually is: its level, its cycles, how it follows the target, and its noise."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
 
-from monitor.alerts.drift.buckets import Errors, Timescales, slots, tame
-from monitor.metrics.sums import Bools, Floats, Ints
+from monitor.alerts.drift.signals import ERROR, FRESH, PREDICTED, ROWS, SIZE, Buckets, earlier, signals
+from monitor.alerts.drift.timescales import Timescales
+from monitor.metrics.sums import Bools, Floats, Ints, Series
 
 LARGEST_RATIO = 1e6  # keeps one absurd bucket from wiping out the precision of running sums
-INCIDENT = 4.0  # a day this many robust deviations above the median is no part of what is usual
+INCIDENT = 5.0  # a day this many robust deviations above the median is no part of what is usual
 STEADY = 0.08  # unless the days' cube roots spread by more than this share: then bad days are the model's nature
-DECAY = 0.5  # real errors have long memory: their wander falls with the root of the window, not with the window
+FALL = 7.0  # standard errors by which the error must have fallen for the reference to start anew
+PRIOR, RIDGE = 0.15, 0.5  # each slope before any day is seen, and how firmly it is held there
 
 
 @dataclass(frozen=True)
 class Reference:
-    """Plain numbers only, since an incident stores it as JSON. Variances are relative to the expected MAE."""
+    """Arrays by signal have its rows; those by test, the first two. Variances are relative to the expected error."""
 
-    level: float  # the MAE
-    hourly: list[float]  # factors on the level
-    daily: list[float]
+    hourly: Floats  # by signal and hour of the day: the usual value
+    daily: Floats  # by signal and day of the week: a factor on that
     cap: float  # the most that a lone error counts for
-    pair_weight: float  # the usual mean weight
-    unevenness: float  # of the weights: about their relative variance
-    bias: float  # as a share of the MAE
+    carry: float  # the share of a bucket's mean error that comes back in the next
+    slopes: Floats  # the powers with which the fresh error follows the signals from SIZE on
+    sampling: float  # the variance of one pair's absolute error
+    wander: Floats  # by test and window: the variance that more pairs do not reduce, measured up to a day
     pairs: float
-    length: int  # in buckets
-    sampling: list[float]  # the variance of one pair: of its absolute error, then of its signed error
-    wander: list[list[float]]  # per window, the variance that more pairs do not reduce; same order
-    doubt: list[float]  # per window, 1 / the degrees of freedom of the wander
-    restless: float  # from 0 where a day's MAE varies by sampling alone, to 1 where it mostly wanders
+    days: float
+
+    def usual(self, buckets: Ints, scales: Timescales) -> Floats:
+        """By signal and bucket."""
+        return _usual(self.hourly, self.daily, buckets, scales)
+
+    def to_json(self) -> dict[str, Any]:
+        return {field.name: np.asarray(getattr(self, field.name)).tolist() for field in fields(self)}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Reference":
+        arrays: dict[str, Any] = {name: np.array(x) if isinstance(x, list) else x for name, x in stored.items()}
+        return cls(**arrays)
 
 
-def select(history: Errors, scales: Timescales, now: int) -> Errors | None:
-    """The buckets of `history` that make the reference at `now`, or None while they are too few."""
+def learn(series: Series, scales: Timescales, today: int, normal_from: int | None) -> Reference | None:
+    """The reference for the day that starts with the bucket `today`; None while there is too little to learn from."""
+    oldest = today + scales.day - scales.span
+    history = series.between(oldest if normal_from is None else max(oldest, normal_from), today)
+    held = history.buckets[history["weight"] > 0]
+    if not (stop := _reference_stop(held, scales, today)):
+        return None
+    buckets = Buckets.of(history, int(held[0]) // scales.day * scales.day, today)
+    reference, by_day = _fit(buckets, scales, buckets.start, stop)
+    start = buckets.start + scales.day * _fall(by_day, scales.learn // scales.day)
+    if start > buckets.start and (stop := _reference_stop(held[held >= start], scales, today)):
+        return _fit(buckets, scales, start, stop)[0]
+    return reference
+
+
+def excuses(ratios: Floats, slopes: Floats) -> Floats:
+    """By test, how many times its usual error the target explains, from each signal's ratio to its usual value."""
+    # The predictions must have grown too: else a fault in the actuals would excuse itself.
+    growth = np.maximum(np.minimum(ratios[SIZE], ratios[PREDICTED]), 1)
+    hardness = np.exp(np.einsum("s,s...", slopes, _bounded_log(ratios[SIZE:] / growth)))
+    return np.array((growth, growth * hardness))
+
+
+def _bounded_log(ratios: Floats) -> Floats:
+    bounded: Floats = np.log(np.minimum(np.maximum(ratios, 0.2), 5))
+    return bounded
+
+
+def _reference_stop(held: Ints, scales: Timescales, today: int) -> int | None:
     fewest = max(10, min(scales.learn // 4, 24))
-    if history.bucket.size < fewest:
+    if held.size < fewest:
         return None
     # A young model gives up the gap rather than wait for it.
-    first = int(history.bucket[0])
-    end = max(now - min(scales.gap, (now - first) // 4), first + scales.learn, int(history.bucket[fewest - 1]) + 1)
-    chosen = history.between(first, end)
+    first = int(held[0])
+    stop = max(today - min(scales.gap, (today - first) // 4), first + scales.learn, int(held[fewest - 1]) + 1)
     # A short burst followed by silence says nothing about the noise from day to day.
-    if end > now or np.count_nonzero(np.diff(chosen.bucket // scales.step)) < 4:
-        return None
-    return chosen
+    return None if stop > today or np.count_nonzero(np.diff(held[held < stop] // scales.day)) < 4 else stop
 
 
-def fit(errors: Errors, scales: Timescales) -> Reference:
-    mean_weight = errors.weight / errors.n
-    pair_weight = _quantile(mean_weight, 0.5)
-    # No sum of squared weights is stored, but uneven weights show in how the buckets' means scatter.
-    unevenness = float(errors.n @ np.log(mean_weight / pair_weight) ** 2) / errors.n.size
-    rounding = max(1e-12 * _quantile(errors.abs_actual / errors.weight, 0.5), 1e-150)
-    sizes = errors.max_error[errors.max_error > rounding]
+def _fit(buckets: Buckets, scales: Timescales, start: int, stop: int) -> tuple[Reference, Floats]:
+    """From the buckets [start, stop). Also gives, by test, every day's error over the expected one."""
+    at = buckets.start + np.arange(buckets.pairs.size)
+    chosen = (at >= start) & (at < stop) & (buckets.pairs > 0)
+    rounding = max(1e-12 * quantile(buckets.size[chosen], 0.5), 1e-150)
+    sizes = buckets.worst[chosen & (buckets.worst > rounding)]
     # The largest of many pairs is far out already; that of a single pair needs more room.
-    room = 1 + 0.8 * (errors.n.size / float(errors.n.sum())) ** 0.5
-    cap = room * _quantile(sizes, 0.95) if sizes.size else rounding
-    pairs, absolute, signed, root = tame(errors, cap, pair_weight, unevenness)
+    cap = (1 + 1.5 / buckets.pairs[chosen].mean() ** 0.5) * quantile(sizes, 0.95) if sizes.size else 1e3 * rounding
+    carry = _carry(np.where(chosen, buckets.signed, np.nan))
+    values, squared = signals(buckets, scales, cap, carry)
+    values, squared = np.where(buckets.pairs > 0, values, 0), np.fmax(squared, 0)
+    for row in values[PREDICTED:]:  # unknown values count as usual ones, and a stray actual for little
+        known = row[chosen & (row > 0)]
+        np.minimum(row, 3 * quantile(known, 0.98) if known.size else 0, out=row)
+        missing = np.isnan(row)
+        row[missing] = row[chosen & ~missing].mean() if known.size else 0
 
-    offset = errors.bucket - errors.bucket[0] // scales.step * scales.step
-    step = offset // scales.step
-    hour, weekday = slots(errors.bucket, scales)
-    pairs = pairs * _usual(step, weekday, pairs, absolute)
-    total = float(pairs.sum())
+    pairs = buckets.pairs * chosen
+    pairs *= np.repeat(_ordinary_days(pairs, values[ERROR], scales), scales.day)
+    total, hourly, daily = float(pairs.sum()), *_cycles(pairs, values, rounding, buckets.start, scales)
+    usual = _usual(hourly, daily, at, scales)
+    ratios = np.minimum(values / usual, LARGEST_RATIO)
+    sampling = max(float(pairs @ np.minimum(squared / usual[ERROR] ** 2, LARGEST_RATIO)) / total - 1, 1e-6)
 
-    ratio = absolute / max(float(pairs @ absolute) / total, rounding)
-    ratio = np.minimum(ratio, LARGEST_RATIO)
-    hourly, hourly_error = _cycle(np.cumsum(np.diff(step * 24 + hour, prepend=0) != 0), hour, 24, pairs, ratio)
-    daily, daily_error = _cycle(step, weekday, 7, pairs, ratio / hourly[hour])
-    factor = hourly[hour] * daily[weekday]
-    level = max(float(pairs @ absolute) / float(pairs @ factor), rounding)
-
-    ratios = np.clip(np.array((absolute, signed, root)) / (level * factor), -LARGEST_RATIO, LARGEST_RATIO)
-    means = ratios[:2] @ pairs / total
-    sampling = np.maximum(pairs @ ratios[2] ** 2 / total - means**2, 1e-6)
-    length = int(np.count_nonzero(np.bincount(step, pairs))) * scales.step
-    wander, doubt, restless = _wander(offset, pairs, ratios[:2] - means[:, None], sampling, length, scales)
-    # The factors are estimates too. Their errors cancel as a window covers more of their cycle.
-    hours = np.array(scales.windows) * scales.seconds / 3600
-    wander[0] += hourly_error * np.maximum(1 / np.maximum(hours, 1) - 1 / 24, 0)
-    wander[0] += daily_error * np.maximum(1 / np.maximum(hours / 24, 1) - 1 / 7, 0)
-    return Reference(
-        level=level,
-        hourly=hourly.tolist(),
-        daily=daily.tolist(),
-        cap=cap,
-        pair_weight=pair_weight,
-        unevenness=unevenness,
-        bias=float(means[1]),
-        pairs=total,
-        length=length,
-        sampling=sampling.tolist(),
-        wander=wander.tolist(),
-        doubt=doubt.tolist(),
-        restless=restless,
-    )
+    lengths = sorted({1, max(scales.day // 24, 1), max(scales.day // 6, 1), scales.day})
+    blocks = [_blocks(pairs, ratios, length) for length in lengths]
+    slopes = _slopes(*blocks[-1])
+    wander = [_wander(count, means[:PREDICTED] / excuses(means, slopes), sampling) for count, means in blocks]
+    by_window = [np.interp(np.log(scales.windows), np.log(lengths), row) for row in np.transpose(wander)]
+    days = int(np.count_nonzero(blocks[-1][0]))
+    count, means = _blocks(buckets.pairs, ratios, scales.day)
+    by_day = np.where(count > 0, means[:PREDICTED] / excuses(means, slopes), np.nan)
+    return Reference(hourly, daily, cap, carry, slopes, sampling, np.array(by_window), total, days), by_day
 
 
-def _quantile(values: Floats, share: float) -> float:
-    rank = int(share * (values.size - 1) + 0.5)
+def quantile(values: Floats, share: float) -> float:
+    rank = int(share * (values.size - 1))
     return float(np.partition(values, rank)[rank])
 
 
-def _usual(step: Ints, weekday: Ints, pairs: Floats, absolute: Floats) -> Bools:
-    """False for the buckets of past incidents, which would raise the level and the noise for weeks."""
-    count = np.bincount(step, pairs)
-    root = np.cbrt(np.bincount(step, pairs * absolute) / np.maximum(count, 1e-9))  # about symmetric
-    held = root[count > 0]
-    median = _quantile(held, 0.5)
-    spread = 1.48 * _quantile(np.abs(held - median), 0.5)
-    high = root > max(median + INCIDENT * spread, 1.1 * median)
-    if spread >= STEADY * median or not high.any():
-        return np.ones(step.size, dtype=np.bool_)
+def _carry(signed: Floats) -> float:
+    """The correlation of neighbours. Roots in place of squares keep outliers from deciding it."""
+    before = earlier(signed, 1)
+    together, apart = (np.nansum(np.sqrt(np.abs(x))) for x in (signed + before, signed - before))
+    return min(1 - 2 / (1 + (together / apart) ** 4), 0.95) if together > apart else 0.0
+
+
+def _blocks(pairs: Floats, values: Floats, length: int) -> tuple[Floats, Floats]:
+    """The pairs and the means of each run of `length` buckets."""
+    if length == 1:
+        return pairs, values
+    starts = np.arange(0, pairs.size, length)
+    count = np.add.reduceat(pairs, starts)
+    return count, np.add.reduceat(pairs * values, starts, axis=-1) / np.maximum(count, 1e-9)
+
+
+def _ordinary_days(pairs: Floats, error: Floats, scales: Timescales) -> Bools:
+    """False for the days of past incidents, which would raise the level and the noise for weeks."""
+    count, mean = _blocks(pairs, error, scales.day)
+    root, held = np.cbrt(mean), count > 0  # about symmetric
+    median = quantile(root[held], 0.5)
+    spread = 1.48 * quantile(np.abs(root[held] - median), 0.5)
+    high = held & (root > max(median + INCIDENT * spread, 1.1 * median)) & (spread < STEADY * median)
     # What happens on most Sundays is a cycle, not an incident.
-    days = np.zeros(count.size, dtype=np.int64)
-    days[step] = weekday
-    regular = np.bincount(days, high, 7) > 0.5 * np.bincount(days, count > 0, 7)
-    usual: Bools = ~high[step] | regular[weekday]
-    return usual
+    weekday = np.arange(count.size) % scales.cycle
+    ordinary: Bools = ~high | (np.bincount(weekday, high) > 0.5 * np.bincount(weekday, held))[weekday]
+    return ordinary
 
 
-def _cycle(cell: Ints, slot: Ints, size: int, pairs: Floats, ratio: Floats) -> tuple[Floats, float]:
-    """A factor per slot, shrunk towards 1 as far as chance explains it, and the variance of a factor."""
-    count, total = np.bincount(cell, pairs), np.bincount(cell, pairs * ratio)
-    place = np.zeros(count.size, dtype=np.int64)
-    place[cell] = slot
-    slot_count = np.bincount(place, count, size)
-    used, cells = np.count_nonzero(slot_count), np.count_nonzero(count)
-    pairs_in_all = count.sum()
-    overall = total.sum() / pairs_in_all
-    if used < 2 or cells < used + 3 or overall < 1e-3:
-        return np.ones(size), 0.0
-    mean = np.bincount(place, total, size) / np.maximum(slot_count, 1e-9)
-    within = count @ (total / np.maximum(count, 1e-9) - mean[place]) ** 2 / (cells - used)
-    between = slot_count @ (mean - overall) ** 2 / (used - 1)
+def _usual(hourly: Floats, daily: Floats, at: Ints, scales: Timescales) -> Floats:
+    days, rest = np.divmod(at, scales.day)
+    usual: Floats = hourly.take(rest * hourly.shape[1] // scales.day, axis=1)
+    return usual * daily.take(days % scales.cycle, axis=1)
+
+
+def _cycles(pairs: Floats, values: Floats, rounding: float, start: int, scales: Timescales) -> tuple[Floats, Floats]:
+    """Each signal's usual value by the hour of the day, and its factors by the day of the week."""
+    level = np.maximum(values @ pairs / pairs.sum(), rounding)[:, None]
+    hours = min(scales.day, 24)
+    table = np.vstack((pairs, pairs * values / level)).reshape(ROWS + 1, -1, scales.day)
+    if hours < scales.day:
+        table = np.add.reduceat(table, -(-np.arange(hours) * scales.day // hours), axis=2)
+    hourly = _factors(table[0], table[1:])
+    first, days = start // scales.day % scales.cycle, table.shape[1]
+    weeks: Floats = np.zeros((ROWS + 1, -(-(first + days) // scales.cycle) * scales.cycle))
+    weeks[0, first : first + days] = table[0].sum(axis=1)
+    weeks[1:, first : first + days] = np.einsum("sdh,sh->sd", table[1:], 1 / hourly)
+    weeks = weeks.reshape(ROWS + 1, -1, scales.cycle)
+    return level * hourly, _factors(weeks[0], weeks[1:])
+
+
+def _factors(count: Floats, totals: Floats) -> Floats:
+    """By signal, a factor for each column of these tables, shrunk towards 1 as far as chance explains it."""
+    pairs, cells = count.sum(axis=0), np.count_nonzero(count)
+    used = np.count_nonzero(pairs)
+    if used < 2 or cells < used + 3:
+        return np.ones((len(totals), pairs.size))
+    sums = totals.sum(axis=1)
+    mean, overall = sums / np.maximum(pairs, 1e-9), sums.sum(axis=1, keepdims=True) / pairs.sum() + 1e-9
+    squares = np.einsum("sij,sij,ij->s", totals, totals, 1 / np.maximum(count, 1e-9))
+    within = np.maximum(squares - mean**2 @ pairs, 0) / (cells - used)
+    between = (mean - overall) ** 2 @ pairs / (used - 1)
     # Differences count only beyond what chance often gives.
-    real = max(between - within * (1 + (2 / (used - 1)) ** 0.5), 0) * used / pairs_in_all
-    trust = real * slot_count / (real * slot_count + within + 1e-12)
-    factors: Floats = np.maximum(1 + trust * (mean / overall - 1), 0.1)
-    return factors, float(real * ((1 - trust) @ slot_count) / pairs_in_all / overall**2)
+    real = np.maximum(between - within * (1 + (2 / (used - 1)) ** 0.5), 0)[:, None] * used * pairs / pairs.sum()
+    factors: Floats = np.maximum(1 + real / (real + within[:, None] + 1e-12) * (mean / overall - 1), 0.1)
+    return factors
 
 
-def _wander(
-    offset: Ints, pairs: Floats, residuals: Floats, sampling: Floats, length: int, scales: Timescales
-) -> tuple[Floats, Floats, float]:
-    """How much more the reference's own windows vary than sampling explains: wander, doubt and restless."""
-    windows = np.array(scales.windows)
-    # Longer windows fit into the reference too few times to be measured.
-    measured = windows[windows <= max(scales.step, min(length // 8, 4))]
-    size = int(offset[-1]) + 1
-    running = np.zeros((3, size + 1))
-    running[0, offset + 1] = pairs
-    running[1:, offset + 1] = residuals * pairs
-    running = running.cumsum(axis=1)
-    # A sample of the starts is enough, at a stride that visits every hour of the day.
-    stride = next((prime for prime in (23, 11, 7) if size > 500 * prime), 1)
-    starts = np.arange(int(offset[0]), size, stride)
-    stops = np.minimum(starts + measured[:, None], size)
-    sums = running.take(stops, axis=1) - running.take(starts, axis=1)[:, None]
-    count = sums[0]
-    total = np.maximum(count.sum(axis=1), 1e-9)
-    seen = (sums[1:] ** 2 / np.maximum(count, 0.5)).sum(axis=2) / total / (1 - measured / length)
-    chance = sampling[:, None] * (count > 0.5).sum(axis=1) / total
-    doubt = 1 / np.maximum(np.minimum(1.5 * length / measured, min(length, offset.size)) - 1, 2)
+def _slopes(count: Floats, means: Floats) -> Floats:
+    """A ridge regression over the days, in logarithms."""
+    logs = _bounded_log(means[:, count > 0])
+    logs -= logs.mean(axis=1, keepdims=True)
+    target = logs[SIZE:]
+    products = target @ target.T
+    ridge = np.diag(RIDGE + 0.02 * products.diagonal())
+    slopes: Floats = PRIOR + np.linalg.solve(products + ridge, target @ (logs[FRESH] - PRIOR * target.sum(axis=0)))
+    return slopes
+
+
+def _wander(count: Floats, ratios: Floats, sampling: float) -> Floats:
+    """By test, how much more these blocks vary than sampling explains."""
+    blocks = np.count_nonzero(count)
+    squares = count * (ratios - 1) ** 2
+    seen = np.minimum(squares, 4 * squares.sum(axis=1, keepdims=True) / blocks).sum(axis=1) / (blocks - 1)
     # An excess within one standard error is dropped, one beyond two counts in full.
-    excess = seen - chance
-    wander = np.maximum(np.minimum(2 * (excess - chance * np.sqrt(2 * doubt)), excess), 0)
-    # In a short reference the weekday factors can soak up the days' wander. What shorter windows clearly show stays.
-    clear = np.where(wander > chance / 2, wander, 0)
-    wander = np.maximum(wander, np.maximum.accumulate(clear * measured, axis=1) / measured)
-    share = float(wander[0, -1] / (wander[0, -1] + chance[0, -1] + 1e-12))
-    restless = min(max((share - 0.25) / 0.4, 0.0), 1.0)
-    longer = (windows[measured.size :] / measured[-1]) ** -DECAY
-    wander = np.concatenate((wander, wander[:, -1:] * longer), axis=1)
-    return wander, np.concatenate((doubt, np.full(longer.size, doubt[-1]))), restless
+    excess = seen - sampling
+    wander: Floats = np.maximum(np.minimum(2 * (excess - sampling * (2 / blocks) ** 0.5), excess), 0)
+    return wander * float(blocks / count.sum())
+
+
+def _fall(by_day: Floats, fewest: int) -> int:
+    """The day from which the error has been clearly lower than before, for `fewest` days or more; else 0."""
+    days = np.flatnonzero(~np.isnan(by_day[ERROR]))
+    if days.size < fewest + 4:
+        return 0
+    logs = np.log(np.minimum(np.maximum(by_day[:, days], 0.05), 20))
+    logs -= logs.mean(axis=1, keepdims=True)
+    before = np.arange(4, days.size - fewest + 1)
+    fall = logs.cumsum(axis=1)[:, before - 1] * days.size / before / (days.size - before)
+    explained = fall**2 * before * (days.size - before) / days.size
+    rest = np.maximum((logs**2).sum(axis=1, keepdims=True) - explained, 1e-9) / (days.size - 2)
+    clearness = np.where(fall > 0.15, np.sqrt(explained / rest), 0).max(axis=0)
+    return int(days[before[clearness.argmax()]]) if clearness.max() > FALL else 0

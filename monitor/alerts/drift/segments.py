@@ -1,0 +1,141 @@
+"""The test of each value of a breakdown: its error against its own past and against the other values.
+
+It works on the sums of whole days and of the day so far, since every bucket of every value would not fit in memory.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from monitor.alerts.drift.evidence import Demand, Evidence, Figures
+from monitor.alerts.drift.signals import tame
+from monitor.alerts.drift.timescales import Timescales
+from monitor.metrics.sums import Floats, Ints, Sums
+
+DEMAND = Demand(4.4, 0.8, 2.8, 5.0, 0.4)  # for a single value
+WANDER = 0.1  # of a day's error, beside what is measured: healthy values also part from the others for weeks
+FEWEST_DAYS, FEWEST_PAIRS = 5, 20  # of a value's reference
+PRIOR_PAIRS = 30  # a value's sampling noise is mixed with so many pairs' worth of all values'
+
+# The rows of a table. Two counts, the largest error, and means.
+_PAIRS, _N, _WORST, _ABSOLUTE, _SQUARED, _SIZE, _PREDICTED = range(7)
+# The rows of a reference.
+_LEVEL, _USUAL_SIZE, _USUAL_PREDICTED, _CAP, _SAMPLING, _WANDER, _LEARNT_PAIRS, _LEARNT_DAYS = range(8)
+
+
+def table_of(sums: Sums) -> Floats:
+    """What the test needs of these sums, along a new first axis; 0 where there are no pairs."""
+    means = np.array([sums[name] for name in ("absolute", "squared", "actual_size", "actual", "signed")])
+    means /= sums["weight"]
+    table = np.array((sums.effective_pairs, sums["n"], sums["worst"], *means[:3], np.abs(means[3] + means[4])))
+    return np.where(np.isfinite(means[1]), table, 0)
+
+
+@dataclass(frozen=True)
+class Past:
+    """One breakdown before a day: each value's reference, and its sums over the whole days of each window."""
+
+    breakdown: str
+    values: list[str]
+    reference: Floats
+    days: Ints  # by window
+    totals: Floats  # by term, value and window
+
+    @classmethod
+    def of(
+        cls, breakdown: str, values: list[str], table: Floats, scales: Timescales, frozen: Mapping[str, list[float]]
+    ) -> "Past":
+        """`table` is by day and value, and ends with yesterday. `frozen` has the references of values that fire."""
+        age = table.shape[1] - int(table[_PAIRS].any(axis=1).argmax())
+        reference = _fit(table[:, -age : table.shape[1] - min(scales.windows[-1] // scales.day, age // 4)])
+        for value in frozen.keys() & values:
+            reference[:, values.index(value)] = frozen[value]
+        days = np.unique(np.array((0, *scales.windows)) // scales.day)
+        backwards = _terms(table[:, : -days[-1] - 1 : -1], reference).cumsum(axis=1)
+        totals = np.concatenate((np.zeros_like(backwards[:, :1]), backwards), axis=1)[:, days].transpose(0, 2, 1)
+        known = np.flatnonzero(reference[_LEARNT_PAIRS])
+        return cls(breakdown, [values[i] for i in known], reference[:, known], days, totals[:, known])
+
+
+def weigh_values(past: Past, part: Floats, scales: Timescales, ends: Ints, breakdowns: int) -> Evidence:
+    """`part` is the table of the day so far, by end and value."""
+    sums = past.totals[:, None] + _terms(part, past.reference)[..., None]
+    pairs, n, absolute, tamed, size, predicted = sums
+    reference = past.reference[..., None]
+    others = pairs.sum(axis=1, keepdims=True) - pairs
+    # Growth excuses as it does for the whole model, less what so few pairs show by chance.
+    growth = np.maximum(np.minimum(size, predicted) / pairs, 1) / (1 + 2.5 / np.sqrt(pairs))
+    excuse = np.fmax((tamed.sum(axis=1, keepdims=True) - tamed) / others, growth)
+    ratio = np.where(others > 0.5, tamed / pairs / excuse, np.nan)
+
+    lengths = past.days * scales.day + ends[:, None] % scales.day
+    sampling = reference[_SAMPLING] * (1 / pairs + 1 / others + 1 / reference[_LEARNT_PAIRS])
+    margin = DEMAND.margin(
+        lengths[:, None] / scales.day, pairs, sampling, reference[_WANDER] + WANDER**2, reference[_LEARNT_DAYS]
+    )
+    # All values together get one test's chance of a false alarm, shared out by their pairs.
+    share = reference[_LEARNT_PAIRS] / reference[_LEARNT_PAIRS].sum() / breakdowns
+    margin *= np.sqrt(1 - 2 * np.log(share) / DEMAND.sampling**2)
+
+    def figures(end: int, value: int, window: int) -> Figures:
+        at = end, value, window
+        return n[at], absolute[at] / pairs[at], past.reference[_LEVEL, value]
+
+    def frozen(value: int) -> list[float]:
+        return list(past.reference[:, value].tolist())
+
+    calm = int(past.days.searchsorted(scales.calm // scales.day))
+    return Evidence(
+        past.breakdown, past.values, lengths, calm, pairs, ratio[None], excuse[None], margin[None], figures, frozen
+    )
+
+
+def _tamed(table: Floats, cap: Floats) -> tuple[Floats, Floats]:
+    absolute, _, squared = tame(table[_PAIRS], table[_WORST], table[_ABSOLUTE], table[_ABSOLUTE], table[_SQUARED], cap)
+    return np.fmax(absolute, 0), np.fmax(squared, 0)
+
+
+def _terms(table: Floats, reference: Floats) -> Floats:
+    """What adds up over days. The last three are relative to the value's usual level."""
+    means = np.array((_tamed(table, reference[_CAP])[0], table[_SIZE], table[_PREDICTED]))
+    relative = np.fmin(means / reference[:_CAP, None], 1e6)
+    return np.array((table[_PAIRS], table[_N], table[_PAIRS] * table[_ABSOLUTE], *(table[_PAIRS] * relative)))
+
+
+def _fit(table: Floats) -> Floats:
+    """A reference for each value, from the days of `table`. It is all 0 for a value with too little past."""
+    pairs = table[_PAIRS]
+    total, days = pairs.sum(axis=0), np.count_nonzero(pairs, axis=0)
+
+    def mean(rows: Floats) -> Floats:
+        means: Floats = np.fmax((pairs * rows).sum(axis=-2) / total, 1e-150)
+        return means
+
+    ranked = np.sort(table[_WORST], axis=0)
+    cap = 3 * ranked[-1 - days // 10, np.arange(days.size)]
+    absolute, squared = _tamed(table, cap)
+    size, predicted = mean(table[_SIZE:])
+    level = np.maximum(mean(absolute), 1e-12 * size)
+    sampling = np.maximum(mean(squared / level**2) - 1, 1e-6)
+    sampling = (sampling * total + PRIOR_PAIRS * (sampling @ total) / total.sum()) / (total + PRIOR_PAIRS)
+
+    own, others = pairs * absolute / level, pairs.sum(axis=1, keepdims=True) - pairs
+    relative = np.cbrt(own / pairs / np.maximum((own.sum(axis=1, keepdims=True) - own) / others, 0.1)) * 3
+    # From one day to the next, so that a lasting step does not count as noise.
+    chance = 1 / pairs + 1 / others
+    weight = np.nan_to_num(1 / (chance[1:] + chance[:-1]))
+    seen = np.nansum(weight * np.diff(relative, axis=0) ** 2, axis=0)
+    steps = np.count_nonzero(weight, axis=0)
+    wander = np.fmax((seen - sampling * (steps + np.sqrt(3 * steps))) / (2 * weight.sum(axis=0)), 0)
+    reference = np.array((level, size, predicted, cap, sampling, wander, total, days))
+    return np.where((days >= FEWEST_DAYS) & (total >= FEWEST_PAIRS), reference, 0)
+
+
+def by_value(values: list[str], found: list[str], table: Floats) -> Floats:
+    """A table whose last axis is `found`, for `values` instead."""
+    if values == found:
+        return table
+    column = {value: i for i, value in enumerate(found)}
+    padded = np.concatenate((table, np.zeros((*table.shape[:-1], 1))), axis=-1)
+    return padded[..., [column.get(value, -1) for value in values]]
