@@ -65,7 +65,8 @@ def advance(
             return clear(alert, now, f"Resolved: {finding.text}."), {**_without_alert(incident), "closed": at}
         return alert, incident if "good_from" in incident else {**incident, "good_from": at}
     if finding.is_acceptable and at - incident["fired"] >= patience.accept:
-        how = f"Not recovered after {roughly(now - alert.pending_at)}: {finding.text}. This is accepted as the new normal."
+        lasted = roughly(now - alert.pending_at)
+        how = f"Not recovered after {lasted}: {finding.text}. This is accepted as the new normal."
         # The first third is left out, since the change may still have been under way.
         return clear(alert, now, how, accepted=True), {"closed": at, "normal_from": at - patience.accept * 2 // 3}
     if "good_from" in incident:

@@ -62,7 +62,7 @@ def test_installed_demo_serves_its_pages_and_fires_drift(tmp_path, package):
             wait_until(lambda: http_get(f"http://{address}/-/ready"), 60)
             drift = {"alert": "drift", "model": "eta-boosted"}
             wait_until(lambda: Gauges(http_get(f"http://{address}/metrics")).value("alert_firing", **drift), 60)
-            assert "against a usual" in http_get(f"http://{address}/")
+            assert "expected for days like these" in http_get(f"http://{address}/")
             assert "Oslo" in http_get(f"http://{address}/model?source=demo&name=eta-boosted")
             demo.terminate()
             assert demo.wait(20) == 0

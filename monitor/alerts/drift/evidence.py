@@ -67,7 +67,8 @@ class Evidence:
 
     @cached_property
     def rise(self) -> Floats:
-        return (np.cbrt(self.ratio / TOLERANCE) - 1) / POWER
+        rise: Floats = (np.cbrt(self.ratio / TOLERANCE) - 1) / POWER
+        return rise
 
     @cached_property
     def strengths(self) -> Floats:
