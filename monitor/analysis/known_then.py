@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from monitor.alerts.alert import Alert
-from monitor.alerts.drift.check import forget_verdict
+from monitor.alerts.drift.cache import DriftCache
 from monitor.alerts.evaluate import evaluate
-from monitor.alerts.evaluation import AlertState, DriftCache, Evaluation, Moments
+from monitor.alerts.evaluation import AlertState, Evaluation, Moments
 from monitor.alerts.overdue import look_at
 from monitor.analysis.backtest import WholeHistory, fired, replay, whole_history
 from monitor.base.errors import MonitorError, NoDataError
@@ -83,7 +83,7 @@ def steps(
     for moment in times:
         stop = grid.bucket(moment)
         for own in growing.values():
-            forget_verdict(settings, cache, own.advance(moment))
+            cache.forget(settings, own.advance(moment))
         series = whole.before(stop)
         arrivals = arrivals_since(grid, before, series, then, moment)
         look = look_at(settings, model, state, series, arrivals, moment, found)
