@@ -3,18 +3,25 @@
 The parts are synthetic, real, segments and cost. Rows are summed and replayed in memory.
 """
 
+import sqlite3
 import sys
+import time
+from contextlib import closing
+from datetime import UTC, datetime
+from itertools import pairwise
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 
-from tests.benchmarks.measure import show
+from monitor.alerts.drift.check import check_drift
+from tests.benchmarks.measure import duration, scratch_project, show
 from tests.streams import history_of, load_script, replay
 from tests.synthetic import source_settings
 from tests.world import shared
 
 HOUR, DAY, YEAR = 3600, 86400, 365.25 * 86400
-TUNED_REGIONS = ("AZPS", "BPAT", "CISO", "MISO")
+TUNED_REGIONS = ("AZPS", "BANC", "BPAT", "CISO", "IID", "IPCO", "MISO")
 
 
 def alerts_of(rows, start=0, stop=np.inf):
@@ -50,14 +57,16 @@ def real_series(bench):
     """Those on which the constants were chosen, and the others."""
 
     def tidy(rows):
-        rows = rows.rename(columns={"forecast": "prediction", "station": "segment"})
+        rows = rows.rename(columns={"forecast": "prediction", "station": "segment", "carrier": "segment"})
         rows = rows[rows.columns.intersection(["time", "prediction", "actual", "segment"])].dropna()
         return rows.assign(time=bench.seconds(rows.time)).sort_values("time", kind="stable", ignore_index=True)
 
     regions = {name: tidy(rows) for name, rows in pd.read_csv(shared("data/eia930/demand.csv.gz")).groupby("region")}
-    texas = tidy(pd.read_csv(shared("data/ercot/ercot_2015_2022.csv.gz")).query("time >= '2019-06-09'"))
+    texas = pd.read_csv(shared("data/ercot/ercot_2015_2022.csv.gz"))
     tuned = bench.load(shared("drift/real/series")) | {name: regions.pop(name) for name in TUNED_REGIONS}
-    return tuned | {"ercot": texas}, regions | {"air": tidy(pd.read_parquet(shared("inputs/data/air.parquet")))}
+    trees = {name: tidy(pd.read_parquet(shared(f"inputs/data/{name}.parquet"))) for name in ("air", "bike", "flights")}
+    early, late = (tidy(texas[side]) for side in (texas.time < "2017-07", texas.time >= "2019-06-09"))
+    return tuned | {"ercot": late}, regions | trees | {"ercot": early}
 
 
 def real(seed):
@@ -80,7 +89,7 @@ def segments(seed, trials=20):
     bench, rng = load_script("real/bench"), np.random.default_rng(seed)
     tuned, held_out = real_series(bench)
     show("series", "values", "alerts a model-year", "of those, for a value", "found and named", "delay")
-    for name, own in [(name, tuned[name]) for name in ("flight_airtime", "flight_delay")] + [("air", held_out["air"])]:
+    for name, own in ((name, rows) for name, rows in (tuned | held_out).items() if "segment" in rows):
         drawn = np.where(rng.random(len(own)) < 0.04, 0, rng.integers(1, 100, len(own))).astype(str)
         for rows in (own, own.assign(segment=drawn)):
             shares = rows.segment.value_counts(normalize=True)
@@ -99,7 +108,46 @@ def segments(seed, trials=20):
             show(name, len(shares), *rates, f"{np.isfinite(delays).mean():.0%}", f"{np.nanmedian(delays) / HOUR:.0f} h")
 
 
+def cost(seed, models=10, days=70):
+    """The daemon's CPU time in `drift` as a bucket turns, for models with two breakdowns of 20 values each."""
+    rng, spent, hours = np.random.default_rng(seed), [], days * 24
+
+    def rows(start, stop):
+        at, model, value = (grid.ravel() for grid in np.mgrid[start:stop, :models, :20])
+        columns = {"t": at * HOUR, "m": model, "a": value, "b": (value + at) % 20, "p": rng.normal(100, 1, at.size)}
+        return pd.DataFrame(columns, index=start * models * 20 + np.arange(at.size)).assign(y=100.0)
+
+    def timed_check(*arguments):
+        began = time.thread_time()
+        check_drift(*arguments)
+        spent[-1] += time.thread_time() - began
+
+    with (
+        scratch_project() as project,
+        closing(sqlite3.connect(project.directory / "source.db")) as db,
+        mock.patch("monitor.alerts.evaluate.check_drift", timed_check),
+    ):
+        db.execute("create table p (id integer primary key, t int, m text, a text, b text, p real, y real)")
+        db.execute("create index by_time on p (t)")
+        mapping = {"table": "p", "key": "id", "time": "t", "value": "p", "model": "m", "arrived": "id"}
+        project.configure(
+            url="sqlite:///source.db", predictions=mapping, actuals={"value": "y"}, segments=["a", "b"], audit="0s"
+        )
+        first = 480_001
+        for start, stop in pairwise([first - hours, *range(first, first + 49)]):
+            rows(start, stop).to_sql("p", db, if_exists="append", index_label="id")
+            spent.append(0.0)
+            project.cycle(datetime.fromtimestamp(stop * HOUR + 60, UTC))
+    show("CPU time for each 1,000 models", "")
+    for title, seconds in (
+        ("a turn", np.median(spent[1:])),
+        ("the day's slowest turn", max(spent[25:])),
+        ("a start", spent[0]),
+    ):
+        show(title, duration(seconds * 1000 / models))
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (synthetic, real, segments)}
+    parts = {part.__name__: part for part in (synthetic, real, segments, cost)}
     for part in [parts[sys.argv[1]]] if sys.argv[1:] else parts.values():
         part(int(sys.argv[2]) if sys.argv[2:] else 4242)

@@ -101,7 +101,7 @@ class Evidence:
 
     def read(self, end: int, value: int, window: int) -> Reading:
         test = int(self.strengths[:, end, value, window].argmax())
-        at, (pairs, mae, usual) = (test, end, value, window), self.figures(end, value, window)
+        at, (pairs, mae, usual) = (test, end, value, window), map(float, self.figures(end, value, window))
         excuse, ratio = float(self.excuse[at]), float(self.ratio[at])
         limit = usual * excuse * TOLERANCE * (1 + POWER * float(self.margin[at])) ** 3
         # Tests cap outliers and the MAE keeps them, so the threshold moves with them.
