@@ -98,13 +98,6 @@ class Postgres(Dialect):
             "SET LOCAL max_parallel_workers_per_gather = 0"
         )
 
-    def read_at_length(self, connection: Connection) -> None:
-        # Where the server allows it. Plain compiling saves a tenth; optimizing would cost more than it saves.
-        connection.exec_driver_sql(
-            "SET LOCAL jit TO DEFAULT; SET LOCAL jit_above_cost = 0; "
-            "SET LOCAL jit_inline_above_cost = -1; SET LOCAL jit_optimize_above_cost = -1"
-        )
-
     def interrupt(self, driver_connection: Any) -> None:
         with suppress(Exception):
             driver_connection.cancel_safe(timeout=1)
