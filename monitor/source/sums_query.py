@@ -20,7 +20,6 @@ from monitor.source.schema.time_column import Bounds
 from monitor.source.schema.zones import Years
 
 log = logging.getLogger(__name__)
-_LONG_READ_ROWS = 200_000
 
 
 class TooManyRows(ConfigError):
@@ -87,8 +86,6 @@ class SumsQuery:
             variant, dialect = variant._replace(key_range=True), self._database.dialect
             values |= {"lowest_key": lowest, "highest_key": highest}
             (dialect.join_in_key_order if self._mapping.joins_in_key_order else dialect.join_in_bulk)(connection)
-            if distinct > _LONG_READ_ROWS:
-                dialect.read_at_length(connection)
         if hopes:
             # A repeated row in either table would make the join longer than the list of distinct predictions.
             sums, rows = run(variant._replace(merged=False))

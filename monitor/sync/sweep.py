@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
+from itertools import chain, repeat
 
 from monitor.metrics.sums import Chunk
 from monitor.source.changes.tracker import BucketRange
@@ -105,12 +105,15 @@ def try_read(
 def gather(source: Source, ranges: Sequence[BucketRange], cost: ReadCost) -> Iterator[Chunk]:
     """Chunks that cover all the ranges: one by one, or in a single sweep once that proves cheaper."""
     left = deque(sorted(ranges, key=lambda wanted: -wanted.stop))
-    width = 1 if len(left) == 1 else CONNECTIONS
     fastest = None
     with ThreadPoolExecutor(CONNECTIONS, "read") as pool:
-        while left:
+        for width in chain([CONNECTIONS, CONNECTIONS, 16], repeat(128)):
+            if not left:
+                return
             hull = BucketRange(min(wanted.start for wanted in left), left[0].stop)
-            if fastest and fastest * len(left) > (hull.stop - hull.start) * cost.seconds_per_bucket + 4 * fastest:
+            # The first reads also build their statement, and so tell little.
+            sweep_seconds = (hull.stop - hull.start) * cost.seconds_per_bucket
+            if width > CONNECTIONS and fastest and fastest * (len(left) - 4) > sweep_seconds:
                 yield from sweep(source, hull, cost)
                 return
             batch = [left.popleft() for _ in range(min(width, len(left)))]
@@ -126,7 +129,6 @@ def gather(source: Source, ranges: Sequence[BucketRange], cost: ReadCost) -> Ite
                 else:
                     fastest = min(fastest or seconds, seconds)
                     yield chunk
-            width = min(width * 8, 128)
 
 
 def _read_in_turn(source: Source, ranges: Sequence[BucketRange]) -> list[tuple[Chunk | None, float]]:
