@@ -1,9 +1,8 @@
 """The `overdue` alert: clearly fewer actuals have come than usually have by that age."""
 
 import math
-from typing import Literal
+from dataclasses import replace
 
-from monitor.alerts.alert import figure
 from monitor.alerts.evaluation import AlertState, Evaluation
 from monitor.alerts.incident import Finding, Patience, advance, patience_of
 from monitor.base.times import iso, roughly
@@ -54,23 +53,24 @@ def check_overdue(run: Evaluation, series: Series, look: Look | None, now: float
         run.close("overdue", now, "Closed: what is usual must be learnt anew.")  # as after a rebuild
     if not look or not found or (math.isnan(found.ratio) and not look.is_overdue):
         return
-    patience, at = Patience(0, patience_of(grid.size.seconds).accept), grid.bucket(now)
-    if look.is_overdue and (lacking := found.run):
-        ratio, since = lacking.come / lacking.expected, iso(grid.start(grid.bucket(now - lacking.oldest - 1)))
-        text = (
-            f"Of the {lacking.expected:,.0f} actuals that would usually have come for the predictions since {since}, "
-            f"{lacking.come:,.0f} have. They usually take {roughly(look.memory['delay']['seconds'])}"
-        )
-        state: Literal["bad", "unclear", "good"] = "bad"
-    else:
-        ratio, state = found.ratio, "good" if found.ratio >= _RECOVERED else "unclear"
-        text = f"{figure(round(ratio, 2), is_ratio=True)} of the expected actuals have come"
-    run.values[subject.key] = ratio
-    if not alert and state != "bad":
+    lacking = found.run if look.is_overdue else None
+    run.values[subject.key] = lacking.come / lacking.expected if lacking else found.ratio
+    if not alert and not lacking:
         return
+    if lacking:
+        since = iso(grid.start(grid.bucket(now - lacking.oldest - 1)))
+        finding = Finding(
+            "bad",
+            f"Of the {lacking.expected:,.0f} actuals that would usually have come for the predictions since {since}, "
+            f"{lacking.come:,.0f} have. They usually take {roughly(look.memory['delay']['seconds'])}",
+        )
+    else:
+        text = f"{found.ratio:.0%} of the expected actuals have come"
+        finding = Finding("good" if found.ratio >= _RECOVERED else "unclear", text)
+    patience, at = Patience(0, patience_of(grid.size.seconds).accept), grid.bucket(now)
     later = series.between(incident.get("fired", at) + patience.accept // 3, at)
-    is_acceptable = actuals_in(later).sum() > 0.01 * look.memory["share"] * later["predictions"].sum()
-    alert, incident = advance(alert, incident, Finding(state, text, None, is_acceptable), subject, now, at, patience)
+    some_come = actuals_in(later).sum() > 0.01 * look.memory["share"] * later["predictions"].sum()
+    alert, incident = advance(alert, incident, replace(finding, is_acceptable=some_come), subject, now, at, patience)
     run.detectors["overdue"] = incident
     if alert:
         run.record(alert)

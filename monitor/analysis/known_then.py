@@ -85,7 +85,7 @@ def steps(
         for own in growing.values():
             cache.forget(settings, own.advance(moment))
         series = whole.before(stop)
-        arrivals = arrivals_since(grid, before, series, then, moment)
+        arrivals = arrivals_since(settings, before, series, then, moment)
         look = look_at(settings, model, state, series, arrivals, moment, found)
         before, then = Counts.of(series), moment
         if not (found := windows(settings, series, eligible_before(settings, moment), timing_in(look.memory))):

@@ -144,16 +144,20 @@ class Evaluator:
         return set(names)
 
     def _look(self, moved: set[str], now: float) -> set[str]:
-        """Returns the models whose actuals were looked at."""
+        """Look at the actuals where that is due. Returns the models whose alerts may have changed by it."""
         urgent = [name for name in moved if not (look := self._models[name].look) or look.is_overdue]
         due = {
             name: (model.state, model.windows)
             for name in self._watcher.due(urgent, now)
             if (model := self._models[name]).windows and not self._is_retired(model.windows)
         }
+        changed = set()
         for name, look in self._watcher.look(due, now).items():
-            self._models[name].look = look
-        return set(due)
+            model = self._models[name]
+            if not model.look or model.look.memory != look.memory or look.is_overdue or model.state.open:
+                changed.add(name)
+            model.look = look
+        return changed
 
     def _is_retired(self, windows: Windows) -> bool:
         return is_retired(self.settings, windows, self._newest_end)

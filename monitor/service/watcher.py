@@ -50,7 +50,7 @@ class Watcher:
         """Note what this cycle has brought. Returns the models to look at."""
         then = self._stored.health.last_success
         for name, before in self._sums.take_counts_before().items():
-            if then and (arrivals := arrivals_since(self.settings.grid, before, self._sums[name].series, then, now)):
+            if then and (arrivals := arrivals_since(self.settings, before, self._sums[name].series, then, now)):
                 self._seen[name].append((now - then, arrivals))
         tick, self._tick = self._tick, now // min(self.settings.bucket.seconds / 4, 3600)
         return urgent if tick == self._tick else self._stored.model_ids

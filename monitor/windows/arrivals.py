@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from monitor.base.grid import Grid
+from monitor.config import SourceSettings
 from monitor.metrics.sums import Bools, Floats, Ints, Series
 from monitor.windows import actuals_in
 
@@ -52,8 +53,11 @@ def bucket_ends(grid: Grid, buckets: Ints) -> Floats:
     return (buckets + 1.0) * grid.size.seconds
 
 
-def arrivals_since(grid: Grid, before: Counts, series: Series, then: float, now: float) -> Arrivals | None:
+def arrivals_since(
+    settings: SourceSettings, before: Counts, series: Series, then: float, now: float
+) -> Arrivals | None:
     """What has come between two looks at a model's sums."""
+    grid = settings.grid
     if len(before.buckets) and len(series.buckets) and series.buckets[0] < before.buckets[0]:
         series = series.between(int(before.buckets[0]), grid.last)  # older ones may just not have been in memory
     buckets, values = Counts.of(series)
@@ -67,7 +71,9 @@ def arrivals_since(grid: Grid, before: Counts, series: Series, then: float, now:
         return None
     (actuals, absolute, signed, size), buckets = values[:, rows] - old[:, rows], buckets[rows]
     growth = np.divide(size, values[3, rows] + np.maximum(-size, 0), np.zeros(len(rows)), where=actuals == 0)
-    delay = (then + now) / 2 - bucket_ends(grid, buckets) + grid.size.seconds / 2
+    # A period's time is its start. Other predictions are spread over their bucket.
+    made = bucket_ends(grid, buckets - 1) + (settings.time_in_key is None) * grid.size.seconds / 2
+    delay = (then + now) / 2 - made
     is_new = actuals > 0
     return Arrivals(np.full(len(rows), now), buckets, actuals, absolute * is_new, signed * is_new, delay, growth)
 

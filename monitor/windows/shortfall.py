@@ -49,8 +49,8 @@ class Filling(NamedTuple):
         """The present is the buckets that are still filling, and enough of the others to tell."""
         enough = len(self.ages) - 1 - int(self.expected[::-1].cumsum().searchsorted(_NEWEST))
         first = max(min(int(np.count_nonzero(self.ages > self.fills_until)), enough), 0)
-        expected = self.expected[first:].sum()
-        return Shortfall(next(self.runs(first), None), self.come[first:].sum() / expected if expected else math.nan)
+        expected, come = float(self.expected[first:].sum()), float(self.come[first:].sum())
+        return Shortfall(next(self.runs(first), None), come / expected if expected else math.nan)
 
     def runs(self, oldest_last: int = 0) -> Iterator[Run]:
         """Newest first, those whose newest bucket is in the row `oldest_last` or later."""

@@ -224,3 +224,24 @@ def test_the_backtest_replays_what_the_daemon_knew_at_each_hour(project, any_db,
 def test_the_backtest_says_when_it_cannot_know_what_was_known(tables, random):
     data = tables(stream("ten minutes", random, 3, 5), actuals={"table": "a", "value": "y"}).at(72)
     assert "the daemon's alerts may differ" in data.project.call("backtest").err
+
+
+def test_a_day_waits_for_the_sale_lines_that_are_booked_late(project, sqlite, random):
+    sold = np.sort(random.uniform(0, 20 * 24, 20 * 240))
+    booked = sold + random.uniform(0, 10, len(sold))
+    daily = np.bincount((sold // 24).astype(int)).tolist()
+    sqlite.create("f", "day date, units float", [(hour(24 * day).date(), units) for day, units in enumerate(daily)])
+    sqlite.create("sales", "sold instant, booked instant, units float")
+    project.configure(
+        sqlite,
+        bucket="1d",
+        predictions={"table": "f", "key": "day", "time": "day", "value": "units"},
+        actuals={"table": "sales", "key": "sold", "value": "units", "arrived": "booked", "aggregate": "sum"},
+    )
+    before, seen = 0, []
+    for now in (18 * 24 + 5, 18 * 24 + 13):
+        new = (before < booked) & (booked <= now)
+        sqlite.insert("sales", [(hour(a), hour(b), 1) for a, b in zip(sold[new], booked[new], strict=True)])
+        gauges, before = project.cycle(hour(now)).gauges(), now
+        seen.append((gauges.value("mae", window="24h"), (gauges.value("window_end_timestamp_seconds") - START) / DAY))
+    assert (seen, project.json("alerts")) == ([(0, 17), (0, 18)], [])

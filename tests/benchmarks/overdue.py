@@ -28,12 +28,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--months", type=int, default=12, help="for each kind of source")
     months = parser.parse_args().months
-    print(
-        "| actuals | healthy months with an alert | a break is found after: median | hours after the 20th missing actual: median, most |"
-    )
+    print("| actuals | healthy months with an alert | a break is found after | after its 20th missing actual |")
     for kind in HEALTHY:
         false, delay, late = np.array([trial(kind, seed) for seed in range(months)]).T
-        figures = f"{false.sum():.0f} of {months} | {np.median(delay):.1f} h | {np.median(late):.1f}, {late.max():.1f}"
+        figures = f"{false.sum():.0f} of {months} | {np.median(delay):.1f} h | {np.median(late):.1f} h"
         print(f"| {kind} | {figures} |", flush=True)
 
 
