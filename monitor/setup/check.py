@@ -75,6 +75,8 @@ def _source(settings: SourceSettings, stored_models: list[str], now: float) -> I
         yield Finding("columns", "ok", f"all found in {' and '.join(titles)}")
         for caveat in filter(None, [source.database.dialect.caveat]):
             yield Finding("writers", "warning", caveat)
+        for copy in source.files.copies if source.files else ():
+            yield from (Finding("copy", "warning", advice) for advice in copy.remote.advice)
         indexes = check_indexes(source)
         try:
             yield from _rows(source, stored_models, now)
