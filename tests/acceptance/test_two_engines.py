@@ -186,3 +186,10 @@ def test_keys_whose_types_cannot_meet_are_named_from_both_sides(project, engines
     result = project.configure(db, predictions=P, actuals=A | {"key": "ticket"}).call("run", "--once")
     assert result.status == 2
     assert all(part in result.err for part in ("ticket", "A-1", "id", "2024-03-04")), result.err
+
+
+def test_check_names_what_makes_copying_costly(project, sqlite):
+    fill(project, sqlite, predictions=P | {"arrived": None})
+    said = " ".join(project.call("check").out.split())
+    assert "p has no `arrived`, so each cycle copies all of it" in said
+    assert ("a needs an index on stamp" in said, "a needs an index on id" in said) == (True, False)

@@ -1,4 +1,4 @@
-"""A table in DuckDB whose rows are replaced part by part, and which remembers what each round changed."""
+"""A table in DuckDB whose rows are replaced part by part, and which remembers what has changed."""
 
 import tempfile
 from collections.abc import Iterable, Sequence
@@ -13,72 +13,67 @@ _AS_NUMERIC = {Role.KEY: "VARCHAR", Role.LABEL: "VARCHAR", Role.STAMP: "DECIMAL(
 
 
 class CopiedRows:
-    """Holds the columns' types. In the table, they are `c0`, `c1` and so on.
+    """Holds the columns' types, and the number of the last change. In the table, columns are `c0`, `c1` and so on.
 
-    A row has the number of the round that brought it or took it away. One that has gone stays until its buckets have
+    A row has the number of the change that brought it or took it away. One that has gone stays until its buckets have
     been read again, since only it can tell which those are.
     """
 
-    def __init__(self, connection: Any, view: str, roles: Sequence[Role | None]) -> None:
+    def __init__(
+        self, connection: Any, view: str, shown: Sequence[str], copied: Sequence[str], roles: Sequence[Role | None]
+    ) -> None:
+        """The view's other columns are empty, and serve only to be suggested in messages."""
         self.view, self.table, self._roles = view, f"{view}_rows", roles
         self.types: list[str | None] = [None] * len(roles)
         self.columns = [f"c{position}" for position in range(len(roles))]
-        self._deleted = 0
+        self.last_change, self.forgotten, self._deleted = 0, 0, 0
+        values = dict(zip(copied, self.columns, strict=False))
+        self._shown = ", ".join(f"{values.get(name, 'NULL::VARCHAR')} AS {identifier(name)}" for name in shown)
         listed = ", ".join(f"{column} VARCHAR" for column in self.columns)
-        connection.execute(f"CREATE OR REPLACE TABLE {self.table} ({listed}, round INTEGER, is_gone BOOLEAN)")
+        connection.execute(f"CREATE OR REPLACE TABLE {self.table} ({listed}, change INTEGER, is_gone BOOLEAN)")
 
-    def show(self, connection: Any, names: Sequence[str], others: Sequence[str], *, with_gone: bool = False) -> None:
-        """The first columns under these names. The `others` are empty, and serve only to be suggested in messages."""
-        columns = [f"{column} AS {identifier(name)}" for column, name in zip(self.columns, names, strict=False)]
-        columns += [f"NULL::VARCHAR AS {identifier(name)}" for name in others]
+    def show(self, connection: Any, *, with_gone: bool = False) -> None:
         rows = self.table + ("" if with_gone else " WHERE NOT is_gone")
-        connection.execute(
-            f"CREATE OR REPLACE VIEW {self.view} AS SELECT {', '.join(columns)}, round AS {FILE} FROM {rows}"
-        )
+        connection.execute(f"CREATE OR REPLACE VIEW {self.view} AS SELECT {self._shown}, change AS {FILE} FROM {rows}")
 
     def has_rows(self, connection: Any) -> bool:
         return bool(connection.execute(f"FROM {self.table} WHERE NOT is_gone LIMIT 1").fetchall())
+
+    def sample_stamps(self, connection: Any, step: int) -> list[Any]:
+        rows = connection.execute(f"SELECT {self.columns[-1]} FROM {self.table} WHERE (rowid + 1) % {step} = 0")
+        return [stamp for (stamp,) in rows.fetchall() if stamp is not None]
 
     def fill(self, connection: Any, batches: Iterable[Batch]) -> None:
         connection.execute(f"TRUNCATE {self.table}")
         self._insert(connection, [self.table], batches, 0)
 
-    def replace(self, connection: Any, batches: Iterable[Batch], old: str, number: int) -> tuple[int, int]:
-        """Make the rows that meet the condition `old` equal to these, which it can name as `fresh`.
-
-        Returns how many have come and gone in this round `number`.
-        """
+    def receive(self, connection: Any, batches: Iterable[Batch]) -> None:
+        """Into the temporary table `fresh`."""
         connection.execute(f"CREATE OR REPLACE TEMP TABLE fresh AS FROM {self.table} LIMIT 0")
-        self._insert(connection, ["fresh", self.table], batches, number)
-        digest = f"hash({', '.join(self.columns)})"
-        connection.execute(
-            f"CREATE OR REPLACE TEMP TABLE old AS SELECT rowid AS place, {digest} AS digest FROM {self.table} "
-            f"WHERE NOT is_gone AND ({old})"
-        )
-        both = f"SELECT digest, -1 AS sign FROM old UNION ALL SELECT {digest}, 1 FROM fresh"
-        connection.execute(
-            f"CREATE OR REPLACE TEMP TABLE differing AS SELECT digest FROM ({both}) GROUP BY 1 HAVING sum(sign) != 0"
-        )
-        if not connection.fetchone()[0]:
-            return 0, 0
-        leaving = "SELECT place FROM old WHERE digest IN (FROM differing)"
-        connection.begin()
-        update = f"UPDATE {self.table} SET is_gone = true, round = {number} WHERE rowid IN ({leaving})"
-        (gone,) = connection.execute(update).fetchone()
-        (come,) = connection.execute(
-            f"INSERT INTO {self.table} FROM fresh WHERE {digest} IN (FROM differing)"
-        ).fetchone()
-        connection.commit()
-        return come, gone
+        self._insert(connection, ["fresh", self.table], batches, self.last_change + 1)
 
-    def forget_gone(self, connection: Any, last_round: int) -> None:
-        self._deleted += connection.execute(
-            f"DELETE FROM {self.table} WHERE is_gone AND round <= {last_round}"
-        ).fetchone()[0]
-        if (
-            self._deleted > 100_000
-            and self._deleted > connection.execute(f"SELECT count(*) FROM {self.table}").fetchone()[0] / 2
+    def replace(self, connection: Any, old: str) -> int:
+        """Make the `kept` rows that meet the condition equal to the `fresh` ones. Returns how many have gone."""
+        digest, create = f"hash({', '.join(self.columns)})", "CREATE OR REPLACE TEMP TABLE"
+        chosen = f"SELECT rowid AS place, {digest} AS digest FROM {self.table} kept WHERE NOT is_gone AND ({old})"
+        connection.execute(f"{create} old AS {chosen}")
+        both = f"SELECT digest, -1 AS sign FROM old UNION ALL SELECT {digest}, 1 FROM fresh"
+        if not _count(
+            connection, f"{create} differing AS SELECT digest FROM ({both}) GROUP BY 1 HAVING sum(sign) != 0"
         ):
+            return 0
+        self.last_change += 1
+        leaving = "rowid IN (SELECT place FROM old WHERE digest IN (FROM differing))"
+        gone = _count(
+            connection, f"UPDATE {self.table} SET is_gone = true, change = {self.last_change} WHERE {leaving}"
+        )
+        connection.execute(f"INSERT INTO {self.table} FROM fresh WHERE {digest} IN (FROM differing)")
+        return gone
+
+    def forget_gone(self, connection: Any, last_change: int) -> None:
+        self.forgotten = last_change
+        self._deleted += _count(connection, f"DELETE FROM {self.table} WHERE is_gone AND change <= {last_change}")
+        if self._deleted > 100_000 and 2 * self._deleted > _count(connection, f"SELECT count(*) FROM {self.table}"):
             connection.execute(f"CREATE OR REPLACE TABLE {self.table} AS FROM {self.table}")  # which frees their memory
             self._deleted = 0
 
@@ -108,3 +103,7 @@ class CopiedRows:
     def _value(self, position: int) -> str:
         kind = self._type(position)
         return f"unhex(c{position}[3:])" if kind == "BLOB" else f"TRY_CAST(c{position} AS {kind})"
+
+
+def _count(connection: Any, statement: str) -> int:
+    return int(connection.execute(statement).fetchone()[0])

@@ -64,15 +64,15 @@ class LocalTables:
         copies = [copy for copy in self.copies if filters]
         try:
             for copy in copies:
-                copy.show_gone(since=note[copy.side])
+                copy.show_gone(note[copy.remote.side])
             return reach_of(filters)
         finally:
             for copy in copies:
-                copy.hide_gone()
+                copy.show_gone(None)
 
     def close(self) -> None:
         for copy in self.copies:
-            copy.remote.close()
+            copy.database.close()
         if self._overflow:
             shutil.rmtree(self._overflow, ignore_errors=True)
 

@@ -1,3 +1,4 @@
+import selectors
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import date, datetime
@@ -113,19 +114,17 @@ class Postgres(Dialect):
             connection
         )
         connection.exec_driver_sql("SET LOCAL bytea_output = hex; SET LOCAL client_encoding = UTF8")
-        text = bytearray()
-        cursor: Any = connection.connection.cursor()
-        with cursor.copy(f"COPY ({compiled}) TO STDOUT (FORMAT csv, NULL '{NULL}')", compiled.params) as copy:
-            for row in copy:
-                text += row
-                if len(text) > _BATCH_BYTES:
-                    yield Batch(types, text)
-                    text = bytearray()
-        yield Batch(types, text)
+        try:
+            for text in _copy_out(connection.connection.driver_connection, str(compiled), compiled.params):
+                yield Batch(types, text)
+        except BaseException:
+            connection.invalidate()  # it may be stuck in the middle of the COPY
+            raise
 
     def is_passing(self, error: BaseException) -> bool:
         # By class: a lost connection, a standby's conflict, no memory or disk, a shutdown, a system error.
-        return str(getattr(error, "sqlstate", "")).startswith(("08", "40", "53", "57", "58"))
+        state = getattr(error, "sqlstate", None)
+        return state.startswith(("08", "40", "53", "57", "58")) if state else type(error).__name__ == "OperationalError"
 
     def json_field(self, column: str, path: Sequence[str], *, is_text: bool) -> str:
         if is_text:  # an empty or a cut-off text would fail the cast
@@ -168,6 +167,30 @@ class Postgres(Dialect):
 
     def once(self, rows: Select[Any]) -> Select[Any]:
         return rows.offset(ZERO)
+
+
+def _copy_out(driver: Any, query: str, values: Any) -> Iterator[bytearray]:
+    """On libpq itself, which takes a third of the time that psycopg's loop over the rows does."""
+    from psycopg import ClientCursor, errors
+
+    libpq, text, size = driver.pgconn, bytearray(), 0
+    command = ClientCursor(driver).mogrify(f"COPY ({query}) TO STDOUT (FORMAT csv, NULL '{NULL}')", values)
+    if (started := libpq.exec_(command.encode())).error_message:
+        raise errors.error_from_result(started)
+    with selectors.DefaultSelector() as socket:
+        socket.register(libpq.socket, selectors.EVENT_READ)
+        while size >= 0:
+            size, row = libpq.get_copy_data(1)
+            text += row
+            if not size:
+                socket.select()
+                libpq.consume_input()
+            elif size < 0 or len(text) > _BATCH_BYTES:
+                yield text
+                text = bytearray()
+    while result := libpq.get_result():
+        if result.error_message:
+            raise errors.error_from_result(result)
 
 
 def _execute(cursor: Any, statement: str, values: Any, context: Any) -> bool:
