@@ -29,6 +29,7 @@ class Snapshot:
     interval: float
     models: Mapping[str, ModelStatus] = field(default_factory=dict)
     gauges: Mapping[str, bytes] = field(default_factory=dict)  # sample lines by family
+    is_loading: bool = False  # the gauges are those of the last stop, and `models` is yet to be filled
     source_alert: Alert | None = None
     is_up: bool | None = None  # None until a first cycle has ended
     error: str = ""

@@ -66,7 +66,11 @@ class Pipeline:
 
     def show(self, snapshot: Snapshot) -> Snapshot:
         return replace(
-            snapshot, settings=self.settings, models=dict(self.evaluator.statuses), gauges=self.gauges.text()
+            snapshot,
+            settings=self.settings,
+            models=dict(self.evaluator.statuses),
+            gauges=self.gauges.text(),
+            is_loading=False,
         )
 
     def _sync(self, now: float, once: bool) -> MonitorError | None:

@@ -100,7 +100,7 @@ class Daemon:
             time.sleep(0.2)
         self.store.require_current()
         for monitor in self._monitors.values():
-            monitor.follow()
+            monitor.resume()
         gc.freeze()  # what is loaded by now stays, so no cycle should pay for scanning it
 
     def _on_signal(self, number: int, _: object) -> None:
@@ -168,7 +168,10 @@ class Daemon:
             self._led_last = self._lead()
             if not self._led_last or monitor not in self._leading:
                 self._leading.discard(monitor)
+                was_loading = monitor.snapshot.is_loading
                 monitor.follow()
+                if was_loading:
+                    gc.freeze()
         except Exception as error:
             self._leading.discard(monitor)
             raise monitor.miss_cycle(error, decide=self._led_last) from None
@@ -244,6 +247,8 @@ class Daemon:
             if isinstance(cause, MonitorError):
                 log.error("%s", cause)
             os._exit(cause.exit_status if isinstance(cause, MonitorError) else 0)
+        for monitor in self._leading:
+            monitor.save_gauges()
         self._lock.release()
         if isinstance(cause, MonitorError):
             raise cause

@@ -26,6 +26,8 @@ def run_once(settings: Settings, progress: ShowProgress) -> int:
             finally:
                 for monitor in monitors:
                     monitor.close()
+        for monitor in monitors:
+            monitor.save_gauges()
         delivered = notifier.deliver(store, time.time())
     return max(*statuses, 0 if delivered else 1)
 

@@ -3,6 +3,7 @@
 import logging
 import time
 import traceback
+from contextlib import suppress
 from dataclasses import replace
 
 from monitor.base.drivers import describe
@@ -13,6 +14,7 @@ from monitor.notify.delivery import Notifier
 from monitor.service.cycle import Pipeline
 from monitor.service.health import HealthKeeper
 from monitor.source.reader import Source
+from monitor.store import last_gauges
 from monitor.store.database import Store
 from monitor.store.source_store import SourceStore
 from monitor.sync.updater import ShowProgress
@@ -80,6 +82,22 @@ class Monitor:
         self.snapshot = replace(
             self._health.show(self._pipeline.show(self.snapshot)), cycle_seconds=self._health.health.seconds or None
         )
+
+    def resume(self) -> None:
+        """Serve the gauges of the last stop, if they still hold, and leave the loading to `follow`. Else load now."""
+        stored = SourceStore(self.store, self.settings)
+        if not (gauges := last_gauges.load(stored)):
+            self.follow()
+            return
+        self._health.load(stored)
+        snapshot = replace(self.snapshot, gauges=gauges, is_loading=True, cycle_seconds=stored.health.seconds or None)
+        self.snapshot = self._health.show(snapshot)
+
+    def save_gauges(self) -> None:
+        """For `resume`, once no cycle runs."""
+        if self._pipeline:
+            with suppress(StoreError):  # the next start is then only slower
+                last_gauges.save(self._pipeline.stored, self.snapshot.gauges)
 
     def miss_cycle(self, error: Exception, *, decide: bool) -> MonitorError:
         """Count a cycle that could not even begin, as when the store's lock cannot be asked for."""
