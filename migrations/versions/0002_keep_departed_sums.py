@@ -1,4 +1,4 @@
-"""Keep the sums of departed rows apart, pack breakdowns, and add histograms and the details of notifications."""
+"""Keep the sums of departed rows apart, pack breakdowns, and add histograms, gauges and notifications' details."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -22,6 +22,13 @@ def upgrade() -> None:
         sa.Column("model_id", sa.Integer, primary_key=True),
         sa.Column("block", sa.BigInteger, primary_key=True),
         sa.Column("counts", sa.LargeBinary, nullable=False),
+    )
+    op.create_table(
+        "monitor_gauges",
+        sa.Column("source_id", sa.Integer, primary_key=True),
+        sa.Column("family", sa.Text, primary_key=True),
+        sa.Column("state", sa.Text, nullable=False),
+        sa.Column("lines", sa.LargeBinary, nullable=False),
     )
     op.create_table(
         "monitor_bins",

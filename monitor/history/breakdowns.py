@@ -41,6 +41,8 @@ class BreakdownCache:
         self._pieces: dict[tuple[int, int], Parts] = {}
 
     def over(self, start: int, stop: int) -> Parts:
+        if start % _BLOCK == 0 and stop - start == _BLOCK:
+            return self._piece(start, stop)
         # The last bucket apart, since it is the one that changes from cycle to cycle.
         return merge_parts(self._layout, [self._piece(start, stop - 1), self._piece(stop - 1, stop)])
 

@@ -14,7 +14,7 @@ def discard(stored: SourceStore) -> None:
         models = select(tables.models.c.id).where(tables.models.c.source_id == stored.source_id)
         for table in (tables.buckets, tables.histograms, tables.reports):
             connection.execute(table.delete().where(table.c.model_id.in_(models)))
-        for table in (tables.models, tables.labels, tables.bins, tables.alerts):
+        for table in (tables.models, tables.labels, tables.bins, tables.gauges, tables.alerts):
             connection.execute(table.delete().where(table.c.source_id == stored.source_id))
         connection.execute(tables.sources.delete().where(tables.sources.c.id == stored.source_id))
 

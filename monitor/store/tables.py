@@ -90,6 +90,15 @@ bins = Table(
     Column("bins", JSON, nullable=False),
 )
 
+gauges = Table(
+    "monitor_gauges",
+    metadata,
+    Column("source_id", Integer, primary_key=True),
+    Column("family", Text, primary_key=True),
+    Column("state", Text, nullable=False),  # a hash of all that the lines depend on
+    Column("lines", LargeBinary, nullable=False),  # zlib
+)
+
 reports = Table(
     "monitor_reports",
     metadata,

@@ -91,6 +91,14 @@ def fetch(url):
         return response.read()
 
 
+def start(project, title):
+    """Returns the daemon once its first cycle is over."""
+    daemon = project.start(wait=False)
+    show(title, duration(timed(lambda: wait_until(daemon.is_ready, 600))), "")
+    wait_until(lambda: b'cycles_total{result="success",source="s"} 1' in fetch(f"{daemon.url}/metrics"), 600)
+    return daemon
+
+
 def breakdowns(new_database):
     title, mapping = "1,000 models, 2 breakdowns of 20 values, 30 days", fleet_table(url := new_database(), 20, 720)
     with scratch_project() as project:
@@ -103,9 +111,8 @@ def breakdowns(new_database):
         )
         show_cycles(title, *in_own_process(fleet_cycles, project.directory, url, 20, 720))
         project.configure(**mapping, segments=["city", "plan"], max_values=1, interval="1h")
-        daemon = project.start(wait=False)
-        show(f"{title}: a restart, until ready", duration(timed(lambda: wait_until(daemon.is_ready, 600))), "")
-        wait_until(lambda: b"cycle_duration_seconds{" in fetch(f"{daemon.url}/metrics"), 120)
+        start(project, f"{title}: a start with changed settings, until ready").stop()
+        daemon = start(project, f"{title}: a restart, until ready")
         series = sum(line[:1] != b"#" for line in fetch(f"{daemon.url}/metrics").splitlines())
         for path, what in (("metrics", f"a scrape of {series:,} series"), ("", "the status page")):
             show(what, duration(timed(lambda path=path: fetch(f"{daemon.url}/{path}"), 9)), "")
