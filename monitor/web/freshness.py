@@ -19,7 +19,7 @@ class Present:
     def source_state(self, snapshot: Snapshot) -> str:
         if snapshot.is_up is False:
             return "failing"
-        if snapshot.last_success is None or snapshot.is_loading:
+        if snapshot.last_success is None:
             return "reading"
         is_old = snapshot.last_success < oldest_trusted(self.now, snapshot.interval, snapshot.cycle_seconds or 0)
         return "out of date" if is_old or self.store_problem else "up"

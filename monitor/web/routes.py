@@ -18,6 +18,7 @@ from monitor.web.query import Query
 from monitor.web.turns import Turns
 
 _LOADING_SECONDS = 8  # that a scrape waits for the stored values: under Prometheus' default time-out
+_PAGE_SECONDS = 2  # that a page waits for them, before it says that the daemon is starting
 _LOADING = "Loading the stored values."
 
 
@@ -71,6 +72,14 @@ class Routes:
 
     def _page(self, query: Query) -> Response:
         site, present = self._site, None
-        if site.ready.is_set():
+        deadline = time.monotonic() + _PAGE_SECONDS
+        while (is_starting := self._is_starting()) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        if not is_starting:
             present = Present(site.snapshots(), site.is_leader, site.store_problem(), time.time())
         return Response(*self._pages.render(query, present), "text/html; charset=utf-8")
+
+    def _is_starting(self) -> bool:
+        """The gauges can be ready before the models are loaded. A load that has failed is shown as that."""
+        snapshots = self._site.snapshots()
+        return not self._site.ready.is_set() or any(s.is_loading and not s.cycles["failure"] for s in snapshots)
