@@ -72,17 +72,22 @@ class Updater:
         self._cache.drop_before(oldest)
 
     def _follow_files(self, files: LocalTables, now: float) -> None:
-        ranges = None if self._is_remapped else files.changes_since(self.progress.files, self._reach_of)
+        reach = None if self._is_remapped else files.changes_since(self.progress.files, self._reach_of)
+        ranges, predicted = reach or ([], [])
         if ranges:
             self.progress.files = {}  # so that a kill before all added files are read leads to a full read
-        self._finish_full_read(now, anew=ranges is None)
-        self._copier.reread(ranges or [], now)
+        self._finish_full_read(now, anew=reach is None)
+        note_features(self.progress, self.settings, predicted)
+        before = tops(self.progress.cursors)
+        if self.progress.files != files.note:  # the cursors only tell a purge from the rows that come with it
+            self.progress.cursors = self.source.tracker.note(now)
+        self._copier.reread(ranges, now, predicted if tops(self.progress.cursors) != before else None)
         self.progress.files = files.note
 
-    def _reach_of(self, changed_rows: Mapping[Side, Sql]) -> list[BucketRange]:
-        ranges = self.source.tracker.reach_of(changed_rows)
-        note_features(self.progress, self.settings, ranges if "p" in changed_rows else [])
-        return ranges
+    def _reach_of(self, changed_rows: Mapping[Side, Sql]) -> tuple[list[BucketRange], list[BucketRange]]:
+        """Of all of them, and of those that are predictions."""
+        predictions = {side: rows for side, rows in changed_rows.items() if side == "p"}
+        return self.source.tracker.reach_of(changed_rows), self.source.tracker.reach_of(predictions)
 
     def _follow_stamps(self, now: float, recent: Callable[[], Sequence[BucketRange]]) -> None:
         self._finish_full_read(now, anew=self._is_remapped)
@@ -112,9 +117,7 @@ class Updater:
         self._refuse_emptied(())
         is_backlog = not (anew and source.files and self._stored.is_read)
         if anew:
-            progress.cursors, progress.files = (
-                ({}, source.files.note) if source.files else (source.tracker.note(now), {})
-            )
+            progress.cursors, progress.files = source.tracker.note(now), source.files.note if source.files else {}
             progress.remapped |= self._is_remapped and bool(self._stored.model_ids)
             progress.mapping, progress.unread_before = self._signature, stop
             progress.sums = list(self._stored.layout.names)
