@@ -129,8 +129,11 @@ class Updater:
             log.warning("source %s: %d rows have no readable time, and fall in no bucket", self.settings.name, unplaced)
         copier, progress, pairs = self._copier, self.progress, self._stored.layout.index["n"]
         is_unbounded = self.settings.keep is not None and not self._stored.model_ids
-        for chunk in sweep(self.source, BucketRange(copier.oldest, stop), copier.cost, copier.reporter("reading")):
-            copier.absorb([chunk], now, is_backlog=is_backlog)
+        whole = BucketRange(copier.oldest, stop)
+        # A rewritten file may have new predictions anywhere. Saying so would also let go of the stored scales.
+        has_news = not is_backlog and tops(progress.cursors) != progress.seen and self.settings.scale_until is None
+        for chunk in sweep(self.source, whole, copier.cost, copier.reporter("reading")):
+            copier.absorb([chunk], now, [whole] if has_news else None, is_backlog=is_backlog)
             progress.unread_before = chunk.start  # saved with the next chunk
             if is_unbounded:
                 # The windows are not known yet, but twice `keep` before the newest pair will be enough.
