@@ -1,18 +1,22 @@
 """Predictions in one engine and actuals in another: every promise holds, and only what changed is copied."""
 
+import shutil
+import stat
+import tempfile
 from datetime import date
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 
 from monitor.base.errors import SourceError
 from monitor.source.db.dialects.base import Dialect
-from monitor.source.files import table_copy
-from tests.acceptance import test_pairing, test_staying_right
+from monitor.source.files import local_tables, table_copy
+from tests.acceptance import test_any_history, test_any_sequence, test_history, test_pairing, test_staying_right
 from tests.acceptance.test_staying_right import MINUTE, NOW, A, P, add, fill, totals
 from tests.engines import ParquetFiles, TwoEngineProject, TwoEngines
 from tests.servers import PASSWORD
-from tests.world import T0, hour
+from tests.world import T0, Db, hour
 
 # All tests of those files that apply to two tables run here too, except those about one engine's own ways.
 _ONE_ENGINE = (
@@ -193,3 +197,51 @@ def test_check_names_what_makes_copying_costly(project, sqlite):
     said = " ".join(project.call("check").out.split())
     assert "p has no `arrived`, so each cycle copies all of it" in said
     assert ("a needs an index on stamp" in said, "a needs an index on id" in said) == (True, False)
+
+
+def test_new_rows_hide_no_purge(project, db):
+    test_history.test_new_rows_hide_no_loss_and_are_not_taken_for_returning_ones(test_history.Shop(project, db, True))
+
+
+def in_two_sqlite_files(directory):
+    return TwoEngines(*(Db("sqlite", f"sqlite:///{directory}/{name}.db") for name in "pa"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("module", "arguments"), [(test_any_sequence, (True, 4)), (test_any_history, (3,))], ids=["writes", "losses"]
+)
+def test_any_sequence_of_changes_and_kills_gives_the_figures_of_a_recomputation(monkeypatch, module, arguments):
+    monkeypatch.setattr(module, "Project", TwoEngineProject)
+    monkeypatch.setattr(table_copy, "_RANGE_ROWS", 60)
+    module.explore(in_two_sqlite_files, *arguments)
+
+
+@pytest.mark.slow
+def test_a_daemon_that_is_killed_catches_up_with_what_happened_meanwhile(project, db):
+    fill(project, db, interval="200ms").restart()
+    daemon = project.start()
+    add(db, 100, hour(9), 100, error=2)
+    daemon.wait_for("pairs", 41, window="24h")
+    daemon.kill()
+    db.execute("DELETE FROM a WHERE id < 8", "UPDATE a SET v = 4, stamp = 101 WHERE id = 20")
+    project.start().wait_for("mae", (41 + 1 + 2) / 41, window="24h")
+
+
+@pytest.mark.slow
+def test_a_copy_that_outgrows_memory_is_private_and_can_be_deleted_at_any_time(project, engines, monkeypatch, tmp_path):
+    db = engines("sqlite+postgres")
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(local_tables, "_MEGABYTES_A_THREAD", 0)
+    monkeypatch.setattr(local_tables, "_LEAST_MEGABYTES", 120)
+    db.create("p", "id text, m text, t instant, v float, stamp int", [("1", "m", T0, 1, 1)])
+    db.create("a", "id text, v float, stamp int", [("1", 0, 1)])
+    db.execute("INSERT INTO a SELECT repeat(md5(i::text), 30), 0, -i FROM generate_series(1, 150000) AS i")
+    project.configure(db, predictions=P, actuals=A, audit="0s").cycle(NOW)
+    (cache,) = tmp_path.glob("model-monitor-*")
+    assert (stat.S_IMODE(cache.stat().st_mode), any(map(Path.is_file, cache.rglob("*")))) == (0o700, True)
+    shutil.rmtree(cache)
+    add(db, "2", hour(1), 2)
+    assert totals(project.cycle(NOW)) == (2, 2)
+    project.restart()
+    assert list(cache.iterdir()) == []

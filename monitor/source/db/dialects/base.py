@@ -79,6 +79,7 @@ class Dialect(ABC):
     def join_in_key_order(self, connection: Connection) -> None:  # noqa: B027
         """For this transaction: both tables have an index on the key, and the statement bounds it in both."""
 
+    @abstractmethod
     def interrupt(self, driver_connection: Any) -> None:
         """From another thread, make the server drop the running statement. Never raises."""
 
