@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from monitor.metrics.sums import CellKey
 from monitor.source.changes.tracker import ranges_of
 from monitor.source.pairing.actuals import season_reach
@@ -45,8 +47,10 @@ class Losses:
             wanted = set[CellKey]()
             for model, own in growing.items():
                 buckets = self._profile(model, own).buckets
+                is_near = np.zeros(len(buckets), dtype=bool)
                 for row in buckets.searchsorted(list(own)).tolist():
-                    wanted.update((model, bucket) for bucket in buckets[max(0, row - near) : row + near + 1].tolist())
+                    is_near[max(0, row - near) : row + near + 1] = True
+                wanted.update((model, bucket) for bucket in buckets[is_near].tolist())
             self._copier.reread(ranges_of((bucket, model) for model, bucket in wanted - done), now)
             latest = {model: own for model, own in losses.unsettled(self._stored).items() if model in found}
             growing = {model: own for model, own in latest.items() if own.keys() - found[model].keys()}

@@ -199,6 +199,17 @@ def test_a_purge_and_a_correction_in_one_read_are_told_apart(small_shop):
     assert shop.look().figures() == (960 + 96 * 19, 1)
 
 
+def test_a_delete_from_every_bucket_is_no_purge_while_the_audit_has_seen_only_a_part(project, sqlite):
+    shop = Shop(project, sqlite, is_daemon=True).start(10, audit="1ms", predictions=P | {"arrived": None})
+    assert shop.delete("id % 5 = 2", "p").look().look().figures() == (960, 1)
+
+
+def test_predictions_that_are_stamped_anew_are_not_taken_for_a_loss(small_shop):
+    shop = small_shop.start(3, final_after="0s")
+    shop.db.execute("UPDATE p SET v = 2, stamp = 99 WHERE id >= 352")
+    assert shop.look().figures() == (360, 368 / 360)
+
+
 def test_a_reload_with_new_keys_is_not_counted_twice(small_shop):
     shop = small_shop.start(4).delete("id >= 0").add(range(1000, 1000 + 4 * DAY + 5), 3, at=lambda i: (i - 1000) // 5)
     assert shop.look().figures() == (4 * DAY + 5, 3)

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 from sqlalchemy import and_, bindparam, func, select
 from sqlalchemy.types import NullType
 
-from monitor.base.sql import Sql, only
+from monitor.base.sql import ONE, Sql, only
+from monitor.base.times import DAY
 from monitor.metrics.sums import CellKey
 from monitor.source.changes.cursor import News, load_stamp
 from monitor.source.changes.stamps import StampColumn
@@ -36,7 +37,7 @@ def newcomers(source: Source, cells: Collection[CellKey], seen: Mapping[str, Any
         if stamps.name not in seen:
             return {}
         found.append((stamps, News(load_stamp(seen[stamps.name]), strictly=True)))
-    top_key = _top_key(source, *found[0])
+    top_key = _top_key(source, span[1], *found[0])
     counts = [_count(source, source.scope(*span), span, stamps, news, top_key) for stamps, news in found]
     answer = {}
     for key in cells:
@@ -46,13 +47,17 @@ def newcomers(source: Source, cells: Collection[CellKey], seen: Mapping[str, Any
     return answer
 
 
-def _top_key(source: Source, stamps: StampColumn, news: News) -> Any:
-    mapping = source.mapping
-    if len(mapping.key) > 1 or mapping.key[0].p.kind is not Kind.NUMBER or news.low is None:
+def _top_key(source: Source, stop: float, stamps: StampColumn, news: News) -> Any:
+    """The highest key among the rows seen. None unless some lie after `stop`, as the last rows may just be revised."""
+    mapping, later = source.mapping, (stop, stop + 366 * DAY)
+    key, scope = mapping.key[0].p, source.scope(*later)
+    if len(mapping.key) > 1 or key.kind is not Kind.NUMBER or mapping.time.side != "p" or news.low is None:
         return None
-    highest = mapping.predictions.select("p", func.max(mapping.key[0].p.sql))
-    was_seen = stamps.sql <= bindparam("low", type_=NullType())
-    return source.database.rows(highest.where(was_seen), {"low": news.low})[0][0]
+    was_seen = stamps.sql <= bindparam("low", news.low, type_=NullType())
+    any_later = mapping.predictions.select("p", ONE).where(was_seen, scope.within(mapping.time, "span")).limit(ONE)
+    if not source.database.rows(any_later, scope.bounds.values({"span": later})):
+        return None
+    return source.database.rows(mapping.predictions.select("p", func.max(key.sql)).where(was_seen))[0][0]
 
 
 def _count(
@@ -65,14 +70,14 @@ def _count(
     where[mapping.time.side].append(scope.within(mapping.time, "span"))
     rows = scope.join(where["p"], where["a"], outer=side == mapping.time.side == "p")
     columns = {"bucket": rows.time_column(mapping.time).bucket(scope.settings.grid), **rows.models}
-    groups, news_keys = list(columns), {}
+    groups, new_keys = list(columns), {}
     if top_key is not None:
         key = rows.raw(mapping.key[0].p)
         is_new = key > bindparam("top_key", top_key, type_=NullType())
-        news_keys = {"predicted": only(is_new, key), "answered": only(and_(is_new, rows.has_actual_row), key)}
-    listed = rows.select(columns | news_keys).subquery().c
+        new_keys = {"predicted": only(is_new, key), "answered": only(and_(is_new, rows.has_actual_row), key)}
+    listed = rows.select(columns | new_keys).subquery().c
     by = [listed[name] for name in groups]
-    query = select(*by, func.count(), *(func.count(listed[name].distinct()) for name in news_keys)).group_by(*by)
+    query = select(*by, func.count(), *(func.count(listed[name].distinct()) for name in new_keys)).group_by(*by)
     answer = source.database.rows(query, scope.bounds.values({"span": span}) | stamps.values(news))
     return {
         (model_name(tuple(row[1 : len(by)]), scope.settings.name), int(row[0])): tuple(row[len(by) :]) for row in answer
