@@ -24,7 +24,7 @@ dashboards: $(VENV)/.installed-dev
 
 # These read ../shared, and start their own servers: see docs/performance.md.
 bench: $(VENV)/.installed-dev
-	$(BIN)/python -m tests.benchmarks.reference
+	$(BIN)/python -m tests.benchmarks.reference $(ARGS)
 
 bench-%: $(VENV)/.installed-dev
 	$(BIN)/python -m tests.benchmarks.$* $(ARGS)
