@@ -4,7 +4,7 @@ import logging
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Select, func, null, select
+from sqlalchemy import Connection, Executable, Select, func, null, select
 
 from monitor.base.errors import ConfigError
 from monitor.config import SourceSettings
@@ -103,7 +103,7 @@ class SumsQuery:
         sums = totals.aggregates(self._settings.catalog, found, variant.skipped)
         return totals.by_bucket(scope, found, sums, lumped=variant.lumped), sums, scope.bounds
 
-    def _build_survey(self, years: Years, distinct: bool) -> tuple[Select[Any], Bounds]:
+    def _build_survey(self, years: Years, distinct: bool) -> tuple[Executable, Bounds]:
         """How many predictions the span has and, where that may help, their lowest and highest key."""
         scope, mapping = Scope(self._settings, self._mapping, self._database.dialect, years), self._mapping
         rows = scope.alone("p", [scope.within(mapping.time, "pairs")])

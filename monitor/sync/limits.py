@@ -14,7 +14,8 @@ from monitor.store import bucket_sums
 from monitor.store.source_store import SourceStore
 
 log = logging.getLogger(__name__)
-Cells, Labels = dict[CellKey, Cell], dict[int, Label]
+Cells = dict[CellKey, Cell]
+Labels = dict[int, Label]
 
 
 class NameLimits:

@@ -3,14 +3,14 @@
 import shutil
 import tempfile
 from collections import Counter, defaultdict
-from contextlib import suppress
+from contextlib import closing, suppress
 from datetime import datetime, timedelta
 from itertools import count
 from pathlib import Path
 from unittest import mock
 
 import pytest
-from hypothesis import Phase, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
 from pytest import approx
@@ -161,10 +161,10 @@ class Arrivals(RuleBasedStateMachine):
             with suppress(IndexError):
                 self.tables.observe([(left.pop(), 7)])
 
-        def write_meanwhile(*given):
+        def write_meanwhile(*arguments):
             if step == "read":
                 write()
-            result = original(*given)
+            result = original(*arguments)
             write()
             return result
 
@@ -177,10 +177,10 @@ class Arrivals(RuleBasedStateMachine):
     def kill_during_a_cycle(self, key, survives):
         writes, write = count(), SourceStore.write
 
-        def die_or_write(*given, **options):
+        def die_or_write(*arguments, **options):
             if next(writes) == survives:
                 raise KeyboardInterrupt
-            return write(*given, **options)
+            return write(*arguments, **options)
 
         self.tables.observe([(key, 5)])
         with mock.patch.object(SourceStore, "write", die_or_write), suppress(KeyboardInterrupt):
@@ -199,8 +199,8 @@ def explore(make_db, unique, examples, **options):
     """Returns how many cells took the shortcut."""
     take, taken = additions.Additions._take, []
 
-    def note(*given):
-        taken.append(take(*given))
+    def note(*arguments):
+        taken.append(take(*arguments))
         return taken[-1]
 
     budget = settings(max_examples=examples, stateful_step_count=10, **options)
@@ -231,6 +231,29 @@ def test_any_order_of_arrivals_and_kills_leaves_the_store_right_on_a_server(new_
 def test_a_shortcut_that_skips_a_proof_is_caught(name, careless):
     with mock.patch.object(additions.Additions, name, careless), pytest.raises(AssertionError):
         explore(in_sqlite, True, 60, phases=[Phase.generate], report_multiple_bugs=False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+@settings(max_examples=8)
+@given(predicted=st.lists(KEYS, max_size=1), observed=st.lists(KEYS, max_size=2), lateness=LATENESS)
+@example(predicted=[7], observed=[], lateness=-1)
+@example(predicted=[], observed=[11], lateness=-1)
+def test_a_full_read_of_queries_merges_whatever_rows_are_repeated(new_db, kind, predicted, observed, lateness):
+    queries = {
+        "predictions": P | {"table": None, "query": "SELECT * FROM p"},
+        "actuals": A | {"table": None, "query": "SELECT * FROM a"},
+    }
+    with tempfile.TemporaryDirectory() as directory, closing(Project(Path(directory))) as project:
+        tables = Tables(new_db(kind), project, unique=False, **queries)
+        tables.predict([(key, "m", 8) for key in predicted])
+        for key in observed:
+            tables.observe([(key, 6)], lateness, in_place=False)
+        project.restart()
+        for file in project.directory.glob("monitor.db*"):
+            file.unlink()
+        project.cycle(NOW)
+        tables.assert_right()
 
 
 def reads_in_a_cycle(project):
