@@ -16,7 +16,7 @@ from monitor.source.pairing.join import JoinedRows, Scope
 from monitor.source.pairing.levels import gather_levels
 from monitor.source.pairing.lines import join_totals
 from monitor.source.pairing.repeats import STAMPS, merge_repeats
-from monitor.source.schema.fields import WEIGHT_LIMIT
+from monitor.source.schema.fields import NUMBERS, WEIGHT_LIMIT
 from monitor.source.schema.names import is_model
 from monitor.source.schema.time_column import MICRO, MONTH_SLOT, Spans
 
@@ -172,6 +172,8 @@ def _values(scope: Scope, rows: JoinedRows) -> dict[str, Sql]:
         columns["weight"] = mapping.weight.finite(scope.dialect, rows.raw(mapping.weight), WEIGHT_LIMIT)
     columns |= {f"quantile{i}": rows.finite(field) for i, field in enumerate(mapping.quantiles)}
     columns |= {f"part{i}": rows.label(field) for i, field in enumerate(mapping.breakdowns)}
+    for i, field in enumerate(scope.carried):
+        columns[f"carried{i}"] = rows.finite(field) if field.kind in NUMBERS else rows.label(field)
     if mapping.issued:
         grid, months = settings.grid, settings.bucket.months
         time, issued = (

@@ -30,10 +30,11 @@ class Selection:
         lean: bool = False,
         among: Among | None = None,
         merged: bool = True,
+        carried: tuple[Field, ...] = (),
     ) -> None:
         source.open()
         self._database, self.scope = source.database, source.scope(start, stop, looks_back=looks_back)
-        self.scope = replace(self.scope, lean=lean)
+        self.scope = replace(self.scope, lean=lean, carried=carried)
         self._models = sorted(models) if source.can_select(frozenset(models)) else None
         self.spans = dict(spans_for(source.settings, start, stop))
         self.pairs = pairs(self.scope, some_models=self._models is not None, detail=True, among=among, merged=merged)
