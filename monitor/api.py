@@ -165,14 +165,16 @@ class Api:
         at: str | None = None,
         baseline: str | None = None,
         rows: int = 10,
+        by: str | Sequence[str] = (),
         source: str | None = None,
     ) -> Row:
+        from monitor.analysis.by_columns import reading_by
         from monitor.analysis.explain import Question, explain
 
         stored = self._source_of_model(source, model)
         name, size = next(iter(report.window_sizes(stored.settings, window).items()))
-        question = Question(model, name, size, stop_bucket(stored.settings, at), baseline, rows)
-        with _reading(stored) as reader:
+        question = Question(model, name, size, stop_bucket(stored.settings, at), baseline, rows, _columns(by))
+        with reading_by(stored.settings, question.by) as reader:
             return explain(stored, reader, question)
 
     def rank(
@@ -190,8 +192,7 @@ class Api:
 
         stored = self._source_of_model(source, model)
         name, size = list(report.window_sizes(stored.settings, window).items())[-1]
-        columns = [column.strip() for column in by.split(",")] if isinstance(by, str) else by
-        return rank(stored, model, name, size, stop_bucket(stored.settings, at), columns, top, totals)
+        return rank(stored, model, name, size, stop_bucket(stored.settings, at), _columns(by), top, totals)
 
     def _open(self, source: str | None) -> list[SourceStore]:
         chosen = self.settings.sources_named(source)
@@ -250,6 +251,10 @@ def _reading(stored: SourceStore) -> "closing[Source]":
     from monitor.source.reader import Source  # slow to import, and most answers need no source
 
     return closing(Source(stored.settings))
+
+
+def _columns(by: str | Sequence[str]) -> Sequence[str]:
+    return [column.strip() for column in by.split(",")] if isinstance(by, str) else by
 
 
 def _worst_first(rows: Iterable[Row], key: str, keys: Sequence[str], top: int | None) -> list[Row]:

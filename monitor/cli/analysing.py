@@ -53,6 +53,7 @@ def explain(
         typer.Option(metavar="SPAN", help="A length before the window, or FROM..TO. [default: 28d before the change]"),
     ] = None,
     rows: Annotated[int, typer.Option(min=0, max=10_000, help="How many of the worst rows to show.")] = 10,
+    by: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Also try this column as a cause.")] = None,
     source: SourceName = None,
     form: Output = Format.table,
 ) -> None:
@@ -60,7 +61,9 @@ def explain(
     from monitor.cli.findings import show_explanation
 
     with asking(config) as api:
-        show_explanation(api.explain(model, window=window, at=at, baseline=baseline, rows=rows, source=source), form)
+        columns = [name.strip() for own in by or () for name in own.split(",")]
+        found = api.explain(model, window=window, at=at, baseline=baseline, rows=rows, by=columns, source=source)
+        show_explanation(found, form, columns)
 
 
 def rank(
