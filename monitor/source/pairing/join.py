@@ -27,6 +27,7 @@ class Scope:
     years: Years
     looks_back: bool = True  # else pairs lack what MASE and OWA need, and cost less
     lean: bool = False  # few sums are taken of the pairs, so computing a column at each use beats storing it
+    carried: tuple[Field, ...] = ()  # further columns of the pairs, as numbers or as text
     bounds: Bounds = field(default_factory=Bounds)
     only_actuals: Sql | None = None  # the pairs of the actuals that meet this, in place of those of a span of time
 
