@@ -33,13 +33,14 @@ def show_comparison(rows: Sequence[Row], form: Format) -> None:
     _notes(first["notes"])
 
 
-def show_explanation(found: Row, form: Format) -> None:
+def show_explanation(found: Row, form: Format, by: Sequence[str]) -> None:
     if form != Format.table:
         emit([found], form)
         return
     _say(found["summary"])
-    for cause in found["causes"][1:]:
-        _say(f"Also, {cause['summary']}.")
+    for words in dict.fromkeys(row["summary"] for row in (*found["causes"][1:], *found["inputs"])):
+        if words not in found["summary"]:
+            _say(f"Also, {words}.")
     print()
     spans = [{**found, "span": found["window"]}]
     spans += [{**found["baseline"], "span": "baseline"}] if found["baseline"] else []
@@ -47,8 +48,11 @@ def show_explanation(found: Row, form: Format) -> None:
     if found["mae"] and abs(found["bias"]) > 0.2 * found["mae"]:
         direction = "much" if found["bias"] > 0 else "little"
         print(f"On average it predicts {abs(found['bias']):.3g} too {direction}.")
+    named = {*by, *(cause["segment"] for cause in found["causes"])}
+    features = {name for row in found["worst_rows"][:1] for name in row["features"].keys() - row["segments"]}
     for segment, rows in groupby(found["breakdowns"], key=lambda row: row["segment"]):
-        _breakdown(segment, list(rows), has_baseline=found["baseline"] is not None)
+        if segment in named or segment not in features:  # a table for every feature would bury the rest
+            _breakdown(segment, list(rows), has_baseline=found["baseline"] is not None)
     if found["quantiles"]:
         _distribution(found)
     if worst := found["worst_rows"]:
@@ -97,11 +101,11 @@ def _bin_title(row: Row) -> str:
 
 def _flat(row: Row) -> Row:
     """A user's column may be named like one of ours, and then gets a space after its name."""
-    ours = {name: value for name, value in row.items() if name not in ("key", "segments")}
+    ours = {name: value for name, value in row.items() if name not in ("key", "segments", "features")}
     if row["time"] in row["key"].values():
         del ours["time"]
     # Keys as text, since a table rounds numbers.
-    theirs = {name: str(value) for name, value in (row["key"] | row["segments"]).items()}
+    theirs = row["features"] | {name: str(value) for name, value in (row["key"] | row["segments"]).items()}
     return {name + " " * (name in ours): value for name, value in theirs.items()} | ours
 
 

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -20,23 +20,29 @@ PREDICTION_NAME, VOLUME_NAME = "(prediction)", "(volume)"
 NULL, ODD, OTHER = -32_000, -31_000, 32_000
 UNSCALED = -30_000  # a number of a model that has no scale for it yet; never stored
 MAX_CATEGORIES, MAX_CATEGORY_LENGTH = 250, 100
+COARSE = 4  # the least detail of a `Scale`
 ERROR_DETAIL = 20  # bins for each factor of e, which keeps a percentile within 2.6%
 
 
-def detail_of(column: int) -> int:
-    """Bins for each factor of e. The prediction's are finer, to show a fallback value that some rows share."""
-    return 8 if column == PREDICTION else 4
+class Scale(NamedTuple):
+    """The bin of x is floor(detail · sign(x − centre) · ln(1 + abs(x − centre) / spread))."""
+
+    centre: float
+    spread: float
+    detail: int
 
 
-def scale_of(sample: Floats) -> tuple[float, float]:
-    """The centre and the spread for the bins floor(detail · sign(x − centre) · ln(1 + abs(x − centre) / spread)).
+def detail_of(column: int, rows_per_bucket: float) -> int:
+    """Fine bins show a default or a fallback that some rows share. A busy model would fill too many of them."""
+    return COARSE if rows_per_bucket >= 60 else 32 if column == PREDICTION else 16
 
-    Too small a spread only adds bins, while too large a one merges them, so outliers are capped.
-    """
+
+def scale_of(sample: Floats, detail: int) -> Scale:
+    """Too small a spread only adds bins, while too large a one merges them, so outliers are capped."""
     centre = float(np.median(sample))
     distance = np.abs(sample - centre)
     spread = np.minimum(distance, np.quantile(distance, 0.98, method="lower")).mean()
-    return centre, max(float(spread or abs(centre) / 100 or 1e-3), 1e-100)
+    return Scale(centre, max(float(spread or abs(centre) / 100 or 1e-3), 1e-100), detail)
 
 
 @dataclass
@@ -45,7 +51,7 @@ class BinnedColumn:
     is_number: bool | None = None  # None until it has shown a value
     categories: list[str] = field(default_factory=list)  # in the order of their bins
     is_identifier: bool = False  # text that hardly repeats, of which only the NULLs are counted
-    scales: dict[str, tuple[float, float]] = field(default_factory=dict)  # of numbers, by model
+    scales: dict[str, Scale] = field(default_factory=dict)  # of numbers, by model
 
     def admit(self, rows: Mapping[str, float]) -> dict[str, int]:
         """Each category's bin, given its rows in one read. New ones get bins while there is room, largest first."""
@@ -85,8 +91,8 @@ class Bins:
         return [(PREDICTION, PREDICTION_NAME), *((numbers[f.sql or f.name], str(f)) for f in features)]
 
     def lower_edge(self, column: int, model: str, number: int) -> float:
-        centre, spread = self.columns[column].scales[model]
-        return centre + math.copysign(math.expm1(abs(number) / detail_of(column)), number) * spread
+        centre, spread, detail = self.columns[column].scales[model]
+        return centre + math.copysign(math.expm1(abs(number) / detail), number) * spread
 
 
 def _is_number(text: str) -> bool:

@@ -2,17 +2,41 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from monitor.config import SourceSettings
-from monitor.histograms.bins import NULL, Bins
+from monitor.histograms.bins import COARSE, NULL, ODD, Bins
 from monitor.histograms.counts import Counts
-from monitor.metrics.sums import Floats, Ints
+from monitor.metrics.sums import Bools, Floats, Ints
 
-_COLUMN = 1 << 16  # a place is its column's position times this, plus the bin
+_COLUMN = 1 << 16  # a place's code is its column's position among the watched ones times this, plus its bin
+
+
+class Places:
+    """Holds what each position on the last axis of some counts stands for: a bin of a column, in ascending order."""
+
+    def __init__(self, codes: Ints, is_number: Bools, widths: Ints) -> None:
+        """The last two are by column. A width is how many stored bins make one of these."""
+        self.codes, self.is_number, self.widths = codes, is_number, widths
+        self.column = (codes + _COLUMN // 2) // _COLUMN
+        self.bin = codes - self.column * _COLUMN
+        self.starts = np.flatnonzero(self.bin == NULL)  # every column has that bin
+        self.is_value = self.bin > ODD
+        self._follows = (np.diff(self.bin) == 1) & is_number[self.column[1:]]
+
+    def total(self, values: Floats) -> Floats:
+        """By column."""
+        return np.add.reduceat(values, self.starts, axis=-1)
+
+    def beside(self, values: Floats) -> Floats:
+        """The sum over each bin's two neighbours. A category has none."""
+        sums = np.zeros_like(values)
+        sums[..., 1:] = values[..., :-1] * self._follows
+        sums[..., :-1] += values[..., 1:] * self._follows
+        return sums
 
 
 @dataclass(eq=False)
@@ -24,56 +48,59 @@ class Histograms:
     watched: list[tuple[int, str]]
     step: int
     first: int  # the step of row 0
-    places: Ints  # ascending, so each column's begin with its NULL bin
+    fine: Places
     counts: NDArray[np.float32]
     additions: int = 0  # how often `add` has changed the counts
 
     @classmethod
     def of(cls, settings: SourceSettings, model: str, bins: Bins, counts: Counts, step: int, steps: range) -> Self:
         watched = bins.watched(settings)
-        counts = counts[(counts["issued"] >= steps.start * step) & (counts["issued"] < steps.stop * step)]
-        places = np.union1d(_places(watched, counts)[1], np.arange(len(watched)) * _COLUMN + NULL)
-        made = cls(model, bins, watched, step, steps.start, places, np.zeros((len(steps), len(places)), np.float32))
-        made.add(counts, steps.start * step)
+        is_inside = (counts["issued"] >= steps.start * step) & (counts["issued"] < steps.stop * step)
+        counts = counts if is_inside.all() else counts[is_inside]
+        codes = np.union1d(_codes(watched, counts)[1], np.arange(len(watched)) * _COLUMN + NULL)
+        is_number = np.array([model in bins.columns[number].scales for number, _ in watched])
+        fine = Places(codes, is_number, np.ones(len(watched), dtype=np.int64))
+        made = cls(model, bins, watched, step, steps.start, fine, np.zeros((len(steps), len(codes)), np.float32))
+        made.add(counts)
         return made
 
-    def add(self, counts: Counts, oldest: int) -> bool:
-        """Returns False, and changes nothing, if some count lies before the bucket `oldest` or has no room here."""
-        counts, places = _places(self.watched, counts)
-        rows, at = counts["issued"] // self.step - self.first, self.places.searchsorted(places)
-        is_outside = (rows < 0) | (rows >= len(self.counts)) | (counts["issued"] < oldest)
-        if (is_outside | (self.places.take(at, mode="clip") != places)).any():
+    def add(self, counts: Counts) -> bool:
+        """Returns False, and changes nothing, if some count has no room here."""
+        counts, codes = _codes(self.watched, counts)
+        rows, at = counts["issued"] // self.step - self.first, self.fine.codes.searchsorted(codes)
+        is_outside = (rows < 0) | (rows >= len(self.counts))
+        if (is_outside | (self.fine.codes.take(at, mode="clip") != codes)).any():
             return False
-        np.add.at(self.counts.reshape(-1), rows * len(self.places) + at, counts["amount"].astype(np.float32))
+        np.add.at(self.counts.reshape(-1), rows * self.counts.shape[1] + at, counts["amount"].astype(np.float32))
         self.additions += 1
         return True
 
-    @cached_property
-    def column(self) -> Ints:
-        """Each place's position among the watched columns."""
-        return (self.places + _COLUMN // 2) // _COLUMN
+    @property
+    def coarse(self) -> Places:
+        """Bins that are wide enough for a day's rows to show a shape."""
+        return self._merging[0]
 
-    @cached_property
-    def bin(self) -> Ints:
-        return self.places - self.column * _COLUMN
-
-    @cached_property
-    def starts(self) -> Ints:
-        """Each column's first place, which is its NULL bin."""
-        return np.flatnonzero(self.bin == NULL)
-
-    def is_number(self, position: int) -> bool:
-        return bool(self.bins.columns[self.watched[position][0]].is_number)
+    def coarsen(self, counts: NDArray[Any]) -> Floats:
+        return np.add.reduceat(counts, self._merging[1], axis=-1, dtype=np.float64)
 
     def rows(self) -> Floats:
         """The predictions in each step."""
-        total: Floats = self.counts[:, : (self.column == 0).sum()].sum(axis=1, dtype=np.float64)
+        total: Floats = self.counts[:, : (self.fine.column == 0).sum()].sum(axis=1, dtype=np.float64)
         return total
 
+    @cached_property
+    def _merging(self) -> tuple[Places, Ints]:
+        fine, scales = self.fine, (self.bins.columns[number].scales.get(self.model) for number, _ in self.watched)
+        widths = np.array([scale[2] // COARSE if scale else 1 for scale in scales])
+        merged = np.where(fine.is_value, fine.bin // widths[fine.column], fine.bin)
+        codes, starts = np.unique(fine.column * _COLUMN + merged, return_index=True)
+        return Places(codes, fine.is_number, widths), starts
 
-def _places(watched: list[tuple[int, str]], counts: Counts) -> tuple[Counts, Ints]:
+
+def _codes(watched: list[tuple[int, str]], counts: Counts) -> tuple[Counts, Ints]:
+    """The counts of the watched columns, and the codes of their places."""
     numbers = [number for number, _ in watched]
-    positions = np.full(max(numbers) + 2, -1)  # the last stands for all columns that are not watched
+    positions = np.full(max(numbers) + 2, -1)  # the last stands for all other columns
     positions[numbers] = np.arange(len(numbers))
     position = positions[counts["column"].clip(-1, len(positions) - 1)]
     if (position < 0).any():

@@ -19,7 +19,7 @@ class HistogramCache:
         self._calendar = calendar_of(stored.settings.bucket.seconds)
         self._bins: Bins | None = None
         self._models: dict[str, tuple[Histograms | None, int]] = {}  # with the step at which they were loaded
-        self._changed: set[str] = set()
+        self._changed: dict[str, bool] = {}
 
     @property
     def bins(self) -> Bins:
@@ -51,25 +51,26 @@ class HistogramCache:
                 return
             start = (first + 4 * reach) * step
 
-    def follow(self, model: str, before: Counts, after: Counts) -> None:
+    def follow(self, model: str, before: Counts, after: Counts, now: float) -> None:
         """Take in that some counts of the store were replaced."""
-        self._changed.add(model)
-        held, loaded_at = self._models.get(model, (None, 0))
+        held, present = self._models.get(model, (None, 0))[0], self._settings.grid.bucket(now) // self._calendar.step
         change = joined([scaled(before, -1), after])
         change = change[~change["is_spare"]]
-        # What has been learnt from older days must not change under the same object.
-        oldest = (loaded_at - (GAP - 1) * self._calendar.day) * self._calendar.step
-        if not (held and held.add(change, oldest)):
+        unlearnt = (present - (GAP - 1) * self._calendar.day) * self._calendar.step
+        is_old = bool(len(change)) and change["issued"].min() < unlearnt
+        self._changed[model] = self._changed.get(model, False) or is_old
+        if not (held and held.add(change)):
             self._models.pop(model, None)
 
     def forget(self, models: Iterable[str]) -> None:
         for model in models:
             self._models.pop(model, None)
-            self._changed.add(model)
+            self._changed[model] = True
             self._bins = None
 
-    def take_changed(self) -> set[str]:
-        changed, self._changed = self._changed, set()
+    def take_changed(self) -> dict[str, bool]:
+        """By model, whether the change reached the days that `inputs` may have learnt from."""
+        changed, self._changed = self._changed, {}
         return changed
 
     def _load(self, model: str, start: int, stop: int) -> Histograms | None:

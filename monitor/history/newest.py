@@ -44,9 +44,11 @@ class Newest:
     def take_changed(self) -> set[str]:
         """The models whose histograms have changed since the last call."""
         changed = self._cache.take_changed()
-        for model in changed:
+        for model, is_old in changed.items():
             self._issued.pop(model, None)
-        return changed
+            if is_old:
+                self._inputs.pop(model, None)
+        return set(changed)
 
     def check(self, run: Evaluation, now: float) -> None:
         """Also gives `run` the sums of the windows that end with the newest bucket that has begun and holds a row."""

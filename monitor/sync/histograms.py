@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from monitor.alerts.inputs.calendar import GAP, calendar_of
-from monitor.histograms.bins import ERROR, PREDICTION, UNSCALED, scale_of
+from monitor.histograms.bins import ERROR, PREDICTION, UNSCALED, detail_of, scale_of
 from monitor.histograms.counts import NOTHING, Counts, added, joined, restated, rows_by_bucket
 from monitor.history.histograms import HistogramCache
 from monitor.metrics.sums import CellKey
@@ -29,7 +29,7 @@ from monitor.sync.sweep import CONNECTIONS
 from monitor.sync.uncounted import Part
 
 _MOST_ENTRIES, _MOST_VALUES, _MOST_MODELS = 150_000, 3_000_000, 1000  # of one read
-_USUAL_BINS = 25
+_USUAL_BINS = 30
 Cells = Mapping[CellKey, float]  # the rows that each cell's sums rest on
 ByModel = dict[str, Counts]
 Read = Callable[[], Callable[[], ByModel]]
@@ -104,7 +104,7 @@ class HistogramUpdater:
                 counts = self._finish(part, stretch, future.result)
                 left = (own._replace(start=max(own.start, stretch.start)) for own in ranges if own.stop > stretch.start)
                 uncounted.put(progress, part, left)
-                changed = self._restate(part, stretch, counts)
+                changed = self._restate(part, stretch, counts, now)
                 before, saved = saved, repr(bins)
                 histograms.save(self._stored, changed, bins if saved != before else None, progress)
         uncounted.put(progress, part, [])
@@ -174,7 +174,7 @@ class HistogramUpdater:
             fit_scales(self._source, bins, cells)
             for model, own in unscaled.items():
                 for column in set(own["column"].tolist()):  # so rare that the sample has none
-                    bins.columns[column].scales.setdefault(model, scale_of(np.zeros(1)))
+                    bins.columns[column].scales.setdefault(model, scale_of(np.zeros(1), detail_of(column, 0)))
         # The bucket may also have grown since its sums were read; merging is then only slower.
         is_over = not self._source.mapping.pairs_are_unique and any(
             rows > stretch.cells.get((model, bucket), 0)
@@ -186,7 +186,7 @@ class HistogramUpdater:
         stretch = stretch._replace(merged=stretch.merged or is_over)
         return self._finish(part, stretch, self._prepare(part, stretch))
 
-    def _restate(self, part: Part, stretch: Stretch, counts: ByModel) -> histograms.Blocks:
+    def _restate(self, part: Part, stretch: Stretch, counts: ByModel, now: float) -> histograms.Blocks:
         """The blocks that the counts change."""
         stored = histograms.blocks(self._stored, stretch.models, stretch.start, stretch.stop)
         read: histograms.Blocks = {}
@@ -205,7 +205,8 @@ class HistogramUpdater:
                 after = restated(before, after, rows)
             if before.tobytes() != after.tobytes():
                 changed[model, block] = joined([old[~is_read], after])
-                self._cache.follow(model, before, after)
+                if part == "inputs":
+                    self._cache.follow(model, before, after, now)
         return changed
 
     def _drop_expired(self, progress: ReadProgress) -> None:

@@ -1,11 +1,12 @@
 """Choosing the bins of a column when it first shows values. They then stay for good."""
 
+import statistics
 from collections import defaultdict
 from collections.abc import Mapping
 
 import numpy as np
 
-from monitor.histograms.bins import Bins, scale_of
+from monitor.histograms.bins import Bins, detail_of, scale_of
 from monitor.metrics.sums import CellKey
 from monitor.source.queries.predictions import SAMPLE_ROWS, Predictions
 from monitor.source.reader import Source
@@ -41,4 +42,4 @@ def fit_scales(source: Source, bins: Bins, cells: Mapping[CellKey, float]) -> No
     for model in by_model.keys() & samples.keys():
         for i, values in zip(positions, np.array(samples[model], dtype=np.float64).T, strict=True):
             if model not in columns[i].scales and len(known := values[~np.isnan(values)]):
-                columns[i].scales[model] = scale_of(known)
+                columns[i].scales[model] = scale_of(known, detail_of(i, statistics.mean(by_model[model].values())))

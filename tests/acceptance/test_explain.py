@@ -231,3 +231,83 @@ def test_a_model_in_two_sources_needs_the_source_named(project, sqlite):
     project.config.write_text(text + text.removeprefix("sources:\n").replace("name: s", "name: twin"))
     assert "--source: s, twin" in project.once().call("explain", "m0").err
     assert explained(project, "m0", "--source", "twin")["source"] == "twin"
+
+
+def flights(seed, fault=None):
+    """Two weeks of flight times, which follow the distance. The weather changes from day to day, and does no harm."""
+    random, count = np.random.default_rng(seed), 14 * 24 * 20
+    hours = np.arange(count) / 20
+    carrier, miles = random.choice(["AA", "B6", "DL", "UA", "WN"], count), random.gamma(4, 250, count).round()
+    gate, is_late = random.integers(1, 100, count), hours >= 13 * 24
+    distance = np.where(is_late & (carrier == "UA") & (fault == "kilometres"), miles * 1.609, miles)
+    error = random.normal(0, 8, count) * np.where(is_late & (gate >= 80) & (fault == "gates"), 5, 1)
+    return pd.DataFrame(
+        {
+            "id": np.arange(count),
+            "t": [hour(at) for at in hours],
+            "model": "m",
+            "p": 30 + distance / 8,
+            "y": 30 + miles / 8 + error,
+            "carrier": carrier,
+            "distance": distance,
+            "temp": random.normal(60, 10, 14)[(hours // 24).astype(int)] + random.normal(0, 3, count),
+            "gate": gate,
+        }
+    )
+
+
+def watch_flights(project, db, rows, **source):
+    columns = "id int, t instant, model text, p float, y float, carrier text, distance float, temp float, gate int"
+    db.create("pairs", columns, rows, primary="id")
+    features = [name for name in ("temp", "carrier", "distance") if name not in source.get("segments", ())]
+    return project.configure(
+        db, predictions=PREDICTIONS | {"features": features}, actuals={"value": "y"}, **source
+    ).once()
+
+
+def assert_names_carrier_and_distance(project, rows):
+    (found,) = project.json("explain", "m")
+    assert [(cause["kind"], cause["segment"], cause["value"]) for cause in found["causes"]][0] == (
+        "segment",
+        "carrier",
+        "UA",
+    )
+    assert [(own["column"], own["segment"], own["value"]) for own in found["inputs"]] == [("distance", "carrier", "UA")]
+    assert "carrier = UA" in found["summary"]
+    assert "distance" in found["summary"]
+    worst = rows.loc[found["worst_rows"][0]["key"]["id"]]
+    assert found["worst_rows"][0]["features"]["distance"] == approx(worst.distance)
+
+
+def test_kilometres_for_one_carrier_name_the_carrier_and_the_distance(project, any_db):
+    assert_names_carrier_and_distance(watch_flights(project, any_db, rows := flights(0, "kilometres")), rows)
+
+
+def test_they_are_named_also_where_the_carrier_is_a_segment(project, sqlite):
+    watch_flights(project, sqlite, rows := flights(1, "kilometres"), segments=["carrier"])
+    assert_names_carrier_and_distance(project, rows)
+    assert "distance" in project.call("explain", "m").out.split("Worst rows")[1]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_features_are_no_cause_where_nothing_changed(project, sqlite, seed):
+    (found,) = watch_flights(project, sqlite, flights(seed)).json("explain", "m")
+    assert (found["changed"], found["causes"]) == (False, [])
+
+
+def test_by_cuts_a_column_that_is_not_configured_into_ranges(project, sqlite):
+    rows = flights(2, "gates")
+    (found,) = watch_flights(project, sqlite, rows).json("explain", "m", "--by", "gate")
+    assert found["causes"][0]["segment"] == "gate"
+    last_day = rows[rows.t >= hour(13 * 24)]
+    ranges = [row for row in found["breakdowns"] if row["segment"] == "gate"]
+    assert float(ranges[0]["value"].split(" to ")[0]) >= 79
+    assert sum(row["n"] for row in ranges) == len(last_day)
+    for row in ranges:
+        low, high = map(float, row["value"].split(" to "))
+        own = last_day[(last_day.gate >= low) & (last_day.gate < high)]
+        assert (row["n"], row["mae"]) == (len(own), approx((own.p - own.y).abs().mean()))
+    refused = project.call("explain", "m", "--by", "gates")
+    assert refused.status == 2
+    assert "--by" in refused.err
+    assert 'Did you mean "gate"?' in refused.err

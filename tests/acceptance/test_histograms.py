@@ -56,8 +56,8 @@ def recounted(table, bins):
     found = Counter()
     for _, model, time, prediction, km, carrier, _ in table:
         cell = model or "(none)", int(time.timestamp() // 3600)
-        for column, detail, value in ((0, 8, prediction), (1, 4, km)):
-            centre, spread = bins.columns[column].scales[cell[0]]
+        for column, value in enumerate((prediction, km)):
+            centre, spread, detail = bins.columns[column].scales[cell[0]]
             distance = math.nan if value is None else value - centre
             size = math.copysign(math.log(1 + abs(distance) / spread), distance)
             found[*cell, column, NULL if value is None else math.floor(detail * size)] += 1

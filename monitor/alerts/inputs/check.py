@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -10,22 +10,21 @@ from monitor.alerts.alert import Alert, clear
 from monitor.alerts.evaluation import MUTED, Evaluation
 from monitor.alerts.incident import Finding, Incident, advance
 from monitor.alerts.inputs.calendar import GAP, calendar_of
-from monitor.alerts.inputs.effects import SIGNALS
-from monitor.alerts.inputs.scores import Learnt, Scorer
+from monitor.alerts.inputs.effects import Past
+from monitor.alerts.inputs.scores import DAYS_AT_ONCE, Learnt, Scorer
 from monitor.alerts.inputs.state import ColumnStatus, InputsCache, InputsMemory
-from monitor.alerts.inputs.words import ColumnView, spoken, volume_sentence
+from monitor.alerts.inputs.words import ColumnView, describe, spoken
 from monitor.histograms.bins import VOLUME_NAME
 from monitor.histograms.table import Histograms
 from monitor.metrics.sums import Bools, Floats, Ints
 
 NAME = "inputs"
-_RESOLVES = 0.6  # the score that every column must stay below
+_RESOLVES = 0.7  # the score that every column must stay below
 _TO_BLAME = 0.8  # from this score on, a feature is named in place of the prediction, which it may have moved
 _NEARLY_WHOLE = 0.8  # of its usual predictions, with which a step is judged before it has ended
 # Nothing is learnt afterwards from an incident with this score, unless a feature had it for under three days. Lesser
 # ones raise the limits, or every holiday would fire.
 _GROSS = 2
-_DAYS_AT_ONCE = 21
 
 
 def check_inputs(run: Evaluation, histograms: Histograms, now: float, cache: InputsCache, *, replay: bool) -> None:
@@ -33,20 +32,22 @@ def check_inputs(run: Evaluation, histograms: Histograms, now: float, cache: Inp
 
     A first run goes through the past too, or an incident that began days ago would pass for the usual.
     """
-    grid = run.settings.grid
-    seen = histograms.additions, grid.bucket(now) // histograms.step, run.detectors.get("inputs")
-    if cache.histograms is not histograms:
-        cache.histograms, cache.learnt, cache.seen = histograms, Learnt(), None
-    if seen != cache.seen:
+    grid, seen = run.settings.grid, (histograms, histograms.additions, run.settings.grid.bucket(now) // histograms.step)
+    memory = run.detectors.get("inputs", InputsMemory())  # it differs from the cache's in a standby
+    if any(memory.get(key) != cache.memory.get(key) for key in ("incident", "past")):
+        cache.learnt = Learnt()
+    if seen != cache.seen or memory != cache.memory:
         judge = _Judge(run, histograms, cache.learnt, now)
         judge.walk((lambda bucket: min(grid.start(bucket), now)) if replay else lambda bucket: now)
-        run.detectors["inputs"], cache.columns = judge.memory, judge.statuses()
-        cache.seen = *seen[:2], judge.memory
+        run.detectors["inputs"] = cache.memory = judge.memory
+        cache.seen, cache.columns = seen, judge.statuses()
     run.columns = cache.columns
-    values = [alert.value for alert in run.open.values() if alert.name == NAME]
-    run.watched[run.subject(NAME, value=values[0] if values else "")] = math.nan
-    if all(math.isnan(column.score) for column in cache.columns):
-        run.notes[NAME] = "still learning"
+    value = next((alert.value for alert in run.open.values() if alert.name == NAME), "")
+    subject = run.subject(NAME, value=value)
+    if scores := [own.score for own in run.columns if value in ("", own.name) and not math.isnan(own.score)]:
+        run.watched[subject], run.values[subject.key] = 1, max(scores)
+    else:
+        run.watched[subject], run.notes[NAME] = math.nan, "still learning"
 
 
 class _Judge:
@@ -58,79 +59,75 @@ class _Judge:
         self._gap = GAP * self._calendar.day * histograms.step  # in buckets
         self._names = [*(name for _, name in histograms.watched), VOLUME_NAME]
         self._present = run.settings.grid.bucket(now) // histograms.step - histograms.first  # the row of `now`
-        self._rows = histograms.rows()[: max(self._present + 1, 0)]
-        firsts = self._bucket(np.arange(len(histograms.counts)))
-        muted = run.muted_buckets(NAME)
-        self._is_muted = muted.count(firsts, firsts + histograms.step) < histograms.step
+        self._held = np.flatnonzero(histograms.rows()[: max(self._present + 1, 0)])
+        self._buckets = (histograms.first + np.arange(len(histograms.counts) + 1)) * histograms.step  # each row's first
+        self._is_muted = run.muted_buckets(NAME).count(self._buckets[:-1], self._buckets[1:]) < histograms.step
         self.memory: InputsMemory = run.detectors.get("inputs", InputsMemory()).copy()
         self._alert = next((alert for alert in run.open.values() if alert.name == NAME), None)
         self._scorer = self._new_scorer()
-        self._last: tuple[int, Floats] | None = None  # the newest end that was judged, and its scores
+        self._scores = np.full(len(self._names), np.nan)  # by column, at the newest end that was judged
 
     def walk(self, time_of: Callable[[int], float]) -> None:
         ends, changes = self._ends_to_judge(), list[Alert]()
+        if len(ends):
+            self.memory["judged"] = int(self._buckets[ends[-1]])
         while len(ends):
-            some, scorer = ends[: _DAYS_AT_ONCE * self._calendar.day], self._scorer
+            some, scorer = ends[ends < ends[0] + DAYS_AT_ONCE * self._calendar.day], self._scorer
             scores = scorer.scores(some, self._is_muted)
-            tops = np.fmax.reduce(scores, axis=(0, 2, 3)).tolist()
-            for i, end in enumerate(some.tolist()):
-                self._last = end, scores[:, i]
-                if self._alert or tops[i] >= 1:
-                    changes += self._judge(end, scores[:, i], time_of(self._bucket(end)))
-                if self._scorer is not scorer:  # an incident began or ended, which changes the usual
-                    break
-            ends = ends[i + 1 :]
-        if self._last:
-            self.memory["judged"] = self._bucket(self._last[0])
+            closed = self.memory.get("incident", {}).get("closed", -math.inf)
+            scores[2, self._buckets[some] < closed + self._gap] = np.nan  # these days still hold the last incident
+            by_column = np.fmax.reduce(scores, axis=(0, 3))
+            for i, (end, top) in enumerate(zip(some.tolist(), np.fmax.reduce(by_column, axis=1).tolist(), strict=True)):
+                if self._alert or top >= 1:
+                    changes += self._judge(end, scores[:, i], time_of(int(self._buckets[end])))
+                    if self._scorer is not scorer:  # an incident began or ended, which changes the usual
+                        break
+            self._scores, ends = by_column[i], ends[i + 1 :]
+        self._learnt.keep(self._histograms.first // self._calendar.day, math.inf)
         # What began and ended at one moment lies in the past, and is no news.
-        passed = {(a.key, a.fired_at) for a in changes if a.fired_at == a.resolved_at and a.key not in self._run.open}
+        passed = {(a.key, a.fired_at) for a in changes if a.fired_at == a.resolved_at}
+        passed -= {(a.key, a.fired_at) for a in self._run.open.values()}
         for alert in changes:
             if (alert.key, alert.fired_at) not in passed or alert is self._alert:
                 self._run.record(alert)
 
     def statuses(self) -> tuple[ColumnStatus, ...]:
-        held = np.flatnonzero(self._rows)
-        if not len(held):
+        if not len(self._held):
             return ()
-        histograms, end = self._histograms, held[-1] + 1
-        now, usual = self._scorer.past.compare(np.array([end]))
-        now, usual = now[1, 0].copy(), usual[0, 1, 0].copy()
-        scores = np.fmax.reduce(self._last[1], axis=(0, 2)).tolist() if self._last else [math.nan] * len(self._names)
+        histograms, compared = self._histograms, self._scorer.past.compare(self._held[-1:] + 1)
+        now, usual = histograms.coarsen(compared.now[1, 0]), histograms.coarsen(compared.usual[0, 1, 0])
         with np.errstate(invalid="ignore"):
-            nulls = (now[histograms.starts] / np.add.reduceat(now[:-2], histograms.starts)).tolist()
+            nulls = (now[histograms.coarse.starts] / histograms.coarse.total(now)).tolist()
         views = [ColumnView(histograms, position, now, usual) for position in range(len(nulls))]
-        return tuple(map(ColumnStatus, self._names, scores, [*nulls, math.nan], [*views, None]))
-
-    def _bucket(self, row: Any) -> Any:
-        return (self._histograms.first + row) * self._histograms.step
+        return tuple(map(ColumnStatus, self._names, self._scores.tolist(), [*nulls, math.nan], [*views, None]))
 
     def _ends_to_judge(self) -> Ints:
         """Only steps with rows, so that a model which has stopped is left to `stale`. The last judged comes again."""
-        ends = np.flatnonzero(self._rows) + 1
+        ends = self._held + 1
         if len(ends) and ends[-1] > self._present:
-            rows, expected = self._scorer.past.volumes(ends[-1:])
-            ends = ends if rows[0, 0] >= _NEARLY_WHOLE * expected[0, 0] > 0 else ends[:-1]
+            volumes = self._scorer.past.volumes(ends[-1:])
+            ends = ends if volumes.last_rows[0] >= _NEARLY_WHOLE * volumes.last_expected[0] > 0 else ends[:-1]
         if len(ends) and "judged" in self.memory:
-            ends = ends[min(self._bucket(ends).searchsorted(self.memory["judged"]), len(ends) - 1) :]
-        return ends if self._alert else ends[~self._is_muted[ends - 1]]
+            ends = ends[min(self._buckets[ends].searchsorted(self.memory["judged"]), len(ends) - 1) :]
+        return ends
 
     def _judge(self, end: int, scores: Floats, now: float) -> list[Alert]:
         """The alerts that this step changes."""
         by_column, before, changes = np.fmax.reduce(scores, axis=(0, 2)), self._alert, []
-        incident, bucket = self.memory.get("incident", {}), self._bucket(end)
+        incident, bucket = self.memory.get("incident", {}), int(self._buckets[end])
         if before and (self._is_muted[end - 1] or before.value not in self._names):
             why = MUTED if before.value in self._names else "Closed: its column is no longer watched."
             self._alert = None
             self._remember({"normal_from": incident["normal_from"]} if "normal_from" in incident else {}, bucket)
             return [clear(before, now, why)]
-        if np.isnan(by_column).all() or self._is_muted[end - 1]:
+        if np.isnan(by_column).all():
             return []
         by_column = np.nan_to_num(by_column)
         top, position = by_column.max(), _culprit(by_column)
-        if before and (top < 1 or by_column[position] < max(1, 2 * by_column[self._names.index(before.value)])):
+        if before and by_column[position] < _GROSS * max(1, by_column[self._names.index(before.value)]):
             position = self._names.index(before.value)
-        elif before and before.value != self._names[position]:
-            changes.append(clear(before, now, f"Closed: {self._names[position]} is now further off."))
+        elif before:
+            changes.append(clear(before, now, f"Closed: {spoken(self._names[position])} is now further off."))
             before = None
         state: Literal["bad", "unclear", "good"] = "bad" if top >= 1 else "unclear" if top >= _RESOLVES else "good"
         onset = incident.get("reference", bucket - self._gap)
@@ -140,49 +137,34 @@ class _Judge:
             text = f"{spoken(self._names[position])} is as usual again"
         else:  # only an alert's first and last findings are told
             is_told = not before or bucket - incident.get("fired", bucket) >= self._calendar.patience.accept
-            text = self._describe(end, position, scores) if is_told else ""
-        finding = Finding(state, text, onset)
-        subject = self._run.subject(NAME, value=self._names[position])
+            text = describe(self._run.settings.grid, self._scorer.past, end, position, scores) if is_told else ""
+        subject, finding = self._run.subject(NAME, value=self._names[position]), Finding(state, text, onset)
         alert, incident = advance(before, incident, finding, subject, now, bucket, self._calendar.patience)
         self._alert = alert if alert and alert.is_open else None
         self._remember(incident, bucket, is_accepted=bool(alert and alert.is_accepted))
         return [*changes, alert] if alert and alert is not before else changes
 
     def _remember(self, incident: Incident, bucket: int, *, is_accepted: bool = False) -> None:
-        onset = self.memory.get("incident", {}).get("reference")
+        onset, step = self.memory.get("incident", {}).get("reference"), self._histograms.step
         self.memory["incident"] = incident
         if onset == incident.get("reference"):
             return
         if onset is not None and self.memory.pop("is_gross", False) and not is_accepted:
-            oldest = bucket - self._calendar.reach * self._histograms.step
-            self.memory["past"] = [*(span for span in self.memory.get("past", []) if span[1] > oldest), [onset, bucket]]
-        since = (onset or incident["reference"]) // self._histograms.step - self._histograms.first
-        self._learnt.forget_from(0 if is_accepted else since // self._calendar.day)
+            recent = (span for span in self.memory.get("past", []) if span[1] > bucket - self._calendar.reach * step)
+            self.memory["past"] = [*recent, [onset, bucket]]
+        since = incident["reference"] if onset is None else onset
+        self._learnt.keep(-math.inf, -math.inf if is_accepted else since // step // self._calendar.day)
         self._scorer = self._new_scorer()
 
     def _new_scorer(self) -> Scorer:
         """Nothing is learnt from an incident, a muted span, or the time before an accepted change."""
-        incident, firsts = self.memory.get("incident", {}), self._bucket(np.arange(len(self._is_muted)))
+        incident, firsts = self.memory.get("incident", {}), self._buckets[:-1]
         is_learnt: Bools = ~self._is_muted & (firsts >= incident.get("normal_from", firsts[0]))
-        is_learnt[: self._rows.astype(bool).argmax() if len(self._rows) else 0] = False
+        is_learnt[: self._held[0] if len(self._held) else 0] = False
         for start, stop in [*self.memory.get("past", []), (incident.get("reference", math.inf), math.inf)]:
             is_learnt &= (firsts < start) | (firsts >= stop)
         in_batches = self._run.settings.predictions.issued is not None
-        return Scorer(self._histograms, self._calendar, is_learnt, self._learnt, in_batches=in_batches)
-
-    def _describe(self, end: int, position: int, scores: Floats) -> str:
-        own = np.nan_to_num(scores[:, position], nan=-1)
-        # Of the signals past their limits, the first says most plainly what happened; of the windows, the shortest.
-        is_past = own >= min(own.max(), 1)
-        signal = int(is_past.any(axis=0).argmax())
-        window = int(is_past[:, signal].argmax()) if own.max() >= 1 else 1
-        span = self._run.settings.grid.spell(self._calendar.windows[window] * self._histograms.step)
-        if self._names[position] == VOLUME_NAME:
-            rows, expected = self._scorer.past.closed_volumes(np.array([end]))
-            return volume_sentence(rows[window, 0], expected[window, 0], span)
-        now, usual = self._scorer.past.compare(np.array([end]))
-        view = ColumnView(self._histograms, position, now[window, 0], usual[0, window, 0])
-        return f"{view.sentence(SIGNALS[signal])} (over {span})"
+        return Scorer(Past(self._histograms, self._calendar, is_learnt, in_batches=in_batches), self._learnt)
 
 
 def _culprit(scores: Floats) -> int:

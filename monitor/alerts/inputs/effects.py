@@ -3,13 +3,14 @@
 Shares are compared as arcsin √share, on which scale the sampling error is ½ √(1/n + 1/m), whatever the share.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from monitor.alerts.inputs.calendar import GAP, USUAL_DAYS, Calendar
-from monitor.histograms.bins import ODD, OTHER
-from monitor.histograms.table import Histograms
+from monitor.histograms.bins import OTHER
+from monitor.histograms.table import Histograms, Places
 from monitor.metrics.sums import Bools, Floats, Ints
 
 SIGNALS = ("null", "unseen", "spike", "shape", "volume")
@@ -24,95 +25,94 @@ class Comparison(NamedTuple):
     usual: Floats  # by reference first: the same hours of every day, and of the same weekdays
 
 
+class Volumes(NamedTuple):
+    """The predictions that came, and those expected: NaN until a whole week has been seen."""
+
+    rows: Floats  # by window and end
+    expected: Floats
+    last_rows: Floats  # by end, in the step before it
+    last_expected: Floats
+
+
 class Past:
-    """Holds running totals of a model's histograms: of all steps, and of those that may be learnt from."""
+    """One model's histograms, and which of their steps may be learnt from. An end is the row after a window."""
 
     def __init__(self, histograms: Histograms, calendar: Calendar, is_learnt: Bools, *, in_batches: bool) -> None:
-        self._histograms, self._calendar, self._in_batches = histograms, calendar, in_batches
-        self._windows = np.array(calendar.windows)[:, None]
-        counts, day = histograms.counts, calendar.day
-        # Two more places hold the predictions and the steps, for the volume. Row i is the total before step i.
-        totals = np.zeros((len(counts) // day * day + day, counts.shape[1] + 2))
-        own = totals[1 : len(counts) + 1]
-        own[:, :-2], own[:, -2], own[:, -1] = counts, histograms.rows(), 1
-        self._all = totals.cumsum(axis=0)
-        own[~is_learnt] = 0
-        self._learnt = totals.cumsum(axis=0)
-        self._daily = self._learnt.reshape(-1, day, totals.shape[1]).cumsum(axis=0).reshape(totals.shape)
+        self.histograms, self.calendar, self.is_learnt, self._in_batches = histograms, calendar, is_learnt, in_batches
+        self.windows, self.rows = np.array(calendar.windows)[:, None], histograms.rows()
 
-    def compare(self, ends: Ints) -> Comparison:
-        day, week = self._calendar.day, self._calendar.week
-        edges = np.vstack((ends, ends - self._windows))
+    def compare(self, ends: Ints, counts: NDArray[Any] | None = None) -> Comparison:
+        """Of the histograms, or of other `counts` by step."""
+        counts = self.histograms.counts if counts is None else counts
+        day, week = self.calendar.day, self.calendar.week
+        first, stop = max(int(ends.min()) - (USUAL_DAYS + 2 * GAP) * day, 0), int(ends.max())
+        totals = np.zeros(((stop - first) // day * day + day, counts.shape[1]))  # row i is the total before step i
+        own, edges = totals[1 : stop - first + 1], np.vstack((ends, ends - self.windows)) - first
 
-        def before(totals: Floats, days: int) -> Floats:
-            return totals[np.maximum(edges - days * day, 0)]
+        def before(running: Floats, days: int) -> Floats:
+            return running[np.maximum(edges - days * day, 0)]
 
-        every_day = before(self._daily, GAP) - before(self._daily, GAP + USUAL_DAYS)
-        weekdays = sum(before(self._learnt, max(week, GAP) + week * weeks) for weeks in range(4))
-        now, usual = before(self._all, 0), np.array([every_day, weekdays])
+        own[:] = counts[first:stop]
+        learnt = everything = totals.cumsum(axis=0)
+        if own[is_skipped := ~self.is_learnt[first:stop]].any():
+            own[is_skipped] = 0
+            learnt = totals.cumsum(axis=0)
+        daily = learnt.reshape(-1, day, totals.shape[1]).cumsum(axis=0).reshape(totals.shape)
+        weekdays = sum(before(learnt, max(week, GAP) + week * weeks) for weeks in range(4))
+        now, usual = before(everything, 0), np.array([before(daily, GAP) - before(daily, GAP + USUAL_DAYS), weekdays])
         return Comparison(now[0] - now[1:], usual[:, :1] - usual[:, 1:])
 
-    def volumes(self, ends: Ints) -> tuple[Floats, Floats]:
-        """The predictions that came and that were expected, by window and end."""
-        return self._volumes(self.compare(ends))
-
-    def closed_volumes(self, ends: Ints) -> tuple[Floats, Floats]:
-        """The same, but short windows leave out their last step: it is whole only once a later one has begun."""
-        rows, expected = self.volumes(np.r_[ends, ends - 1])
-        is_short = (self._windows <= GAP) & (not self._in_batches)
-        (rows, earlier_rows), (expected, earlier_expected) = np.split(rows, 2, axis=1), np.split(expected, 2, axis=1)
-        return np.where(is_short, earlier_rows, rows), np.where(is_short, earlier_expected, expected)
-
-    def effects(self, ends: Ints) -> Floats:
-        """By window, end, column and signal; NaN where it cannot be told. The volume is the last column."""
-        now, usual = self.compare(ends)
-        effects = np.full((len(self._windows), len(ends), len(self._histograms.watched) + 1, len(SIGNALS)), np.nan)
+    def volumes(self, ends: Ints) -> Volumes:
+        counted, usual = self.compare(np.r_[ends, ends - 1], np.column_stack((self.rows, np.ones(len(self.rows)))))
         with np.errstate(all="ignore"):
-            sizes, errors = self._signals(now[..., :-2], usual[..., :-2])
+            expected = np.fmin(*(usual[..., 0] / usual[..., 1])) * self.windows
+        expected[usual[1, ..., 1] < self.windows] = np.nan
+        both = np.array([counted[..., 0], expected])
+        latest, earlier = both[..., : len(ends)], both[..., len(ends) :]
+        # A short window leaves out its last step, which is whole for sure only once a later one has begun.
+        rows, expected = np.where((self.windows <= GAP) & (not self._in_batches), earlier, latest)
+        return Volumes(rows, expected, *latest[:, 0])
+
+    def effects(self, ends: Ints, volumes: Volumes) -> Floats:
+        """By window, end, column and signal; NaN where it cannot be told. The volume is the last column."""
+        histograms, (now, usual) = self.histograms, self.compare(ends)
+        effects = np.full((len(self.windows), len(ends), len(histograms.watched) + 1, len(SIGNALS)), np.nan)
+        with np.errstate(all="ignore"):
+            sizes, errors = _signals(histograms, now, usual)
             # Odd against both references, so that neither a weekend nor one odd week is enough.
             effects[:, :, :-1, :-1] = np.fmin(*(sizes - _DISCOUNTS[..., :-1] * errors))
-            rows, expected = self.closed_volumes(ends)
-            effects[:, :, -1, -1] = 1 - (np.sqrt(rows) + _DISCOUNTS[..., 0, -1] / 2) / np.sqrt(expected)
+            shortfall = 1 - (np.sqrt(volumes.rows) + _DISCOUNTS[..., 0, -1] / 2) / np.sqrt(volumes.expected)
+        effects[:, :, -1, -1] = shortfall
         effects[0, :, 1:-1] = np.nan  # one step of a feature is too noisy: think of the weather
-        effects[usual[1, ..., -1] < self._windows] = np.nan  # until a whole week has been seen
+        effects[np.isnan(volumes.expected)] = np.nan
         return effects
 
-    def _volumes(self, comparison: Comparison) -> tuple[Floats, Floats]:
-        with np.errstate(all="ignore"):
-            expected = np.fmin(*(comparison.usual[..., -2] / comparison.usual[..., -1])) * self._windows
-        return comparison.now[..., -2], expected
 
-    def _signals(self, now: Floats, usual: Floats) -> tuple[Floats, Floats]:
-        """The sizes of the first four signals and their sampling errors, by reference, window, end and column."""
-        histograms = self._histograms
-        starts, column, is_value = histograms.starts, histograms.column, histograms.bin > ODD
-        is_number = np.array([histograms.is_number(position) for position in range(len(starts))])
-        follows = (np.diff(histograms.bin) == 1) & is_number[column[1:]]
+def _signals(histograms: Histograms, now: Floats, usual: Floats) -> tuple[Floats, Floats]:
+    """The sizes of the first four signals and their sampling errors, by reference, window, end and column."""
+    fine, coarse = histograms.fine, histograms.coarse
+    # Natural shifts lift neighbouring bins together, while a default or a frozen value lifts one.
+    rise = angle(_shares(fine, now)) - angle(_shares(fine, usual))
+    rise = (rise - np.maximum(fine.beside(rise) / 2, 0)) * (fine.bin != OTHER)
+    spike = np.maximum.reduceat(rise, fine.starts, axis=-1)
 
-        def total(values: Floats) -> Floats:
-            return np.add.reduceat(values, starts, axis=-1)
+    now, usual = histograms.coarsen(now), histograms.coarsen(usual)
+    (rows, nulls), (usual_rows, usual_nulls) = ((coarse.total(own), own[..., coarse.starts]) for own in (now, usual))
+    null = angle(nulls / rows) - angle(usual_nulls / usual_rows)
+    share, usual_share = _shares(coarse, now), _shares(coarse, usual)
+    unseen = angle(coarse.total(share * ((usual + coarse.beside(usual) == 0) & (coarse.bin != OTHER))))
+    shape = np.arccos(np.minimum(coarse.total(np.sqrt(share * usual_share)), 1))
+    error = np.sqrt(1 / coarse.total(now * coarse.is_value) + 1 / coarse.total(usual * coarse.is_value)) / 2
+    error[np.isinf(error)] = np.nan
+    errors = np.sqrt(1 / rows + 1 / usual_rows) / 2, error, error, error
+    return np.stack((null, unseen, spike, shape), axis=-1), np.stack(errors, axis=-1)
 
-        def beside(values: Floats) -> Floats:
-            """The sum over each bin's two neighbours."""
-            sums = np.zeros_like(values)
-            sums[..., 1:] = values[..., :-1] * follows
-            sums[..., :-1] += values[..., 1:] * follows
-            return sums
 
-        rows, usual_rows = total(now), total(usual)
-        null = angle(now[..., starts] / rows) - angle(usual[..., starts] / usual_rows)
-        now, usual = now * is_value, usual * is_value
-        values, usual_values = total(now), total(usual)
-        share, usual_share = now / values[..., column], usual / usual_values[..., column]
-        is_own = histograms.bin != OTHER
-        unseen = angle(total(share * ((usual + beside(usual) == 0) & is_own)))
-        # Natural shifts lift neighbouring bins together, while a default or a frozen value lifts one.
-        rise = angle(share) - angle(usual_share)
-        spike = np.maximum.reduceat((rise - np.maximum(beside(rise) / 2, 0)) * is_own, starts, axis=-1)
-        shape = np.arccos(np.minimum(total(np.sqrt(share * usual_share)), 1))
-        error, null_error = np.sqrt(1 / values + 1 / usual_values) / 2, np.sqrt(1 / rows + 1 / usual_rows) / 2
-        error[np.isinf(error)] = np.nan
-        return np.stack((null, unseen, spike, shape), axis=-1), np.stack((null_error, error, error, error), axis=-1)
+def _shares(places: Places, counts: Floats) -> Floats:
+    """Among the rows that have a value."""
+    counts = counts * places.is_value
+    shares: Floats = counts / places.total(counts)[..., places.column]
+    return shares
 
 
 def angle(share: Floats) -> Floats:

@@ -29,9 +29,9 @@ class ColumnStatus(NamedTuple):
 
 @dataclass
 class InputsCache:
-    """The last evaluation of one model. It only saves time."""
+    """The last evaluation of one model. It only saves time, and must be dropped when older counts change."""
 
-    histograms: Histograms | None = None
-    seen: tuple[int, int, InputsMemory | None] | None = None  # their additions, the present step, and the memory
+    seen: tuple[Histograms, int, int] | None = None  # with their additions, and the present step
+    memory: InputsMemory = field(default_factory=InputsMemory)
     learnt: Learnt = field(default_factory=Learnt)
     columns: tuple[ColumnStatus, ...] = ()

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from monitor.alerts.alert import figure
-from monitor.alerts.inputs.effects import angle
+from monitor.alerts.inputs.effects import SIGNALS, Past, angle
+from monitor.base.grid import Grid
 from monitor.histograms.bins import NULL, ODD, OTHER, PREDICTION_NAME, VOLUME_NAME
 from monitor.histograms.table import Histograms
 from monitor.metrics.sums import Floats
@@ -21,14 +22,17 @@ class Bar(NamedTuple):
 
 
 class ColumnView:
-    """One column's shares of the rows by bin: in a window, and as usual. Both are given as counts by place."""
+    """One column's shares of the rows by bin: in a window, and as usual. Both are given as counts by fine or coarse place."""
 
-    def __init__(self, histograms: Histograms, position: int, now: Floats, usual: Floats) -> None:
+    def __init__(
+        self, histograms: Histograms, position: int, now: Floats, usual: Floats, *, fine: bool = False
+    ) -> None:
+        places = histograms.fine if fine else histograms.coarse
         self._histograms, (self._column, name) = histograms, histograms.watched[position]
         self._name = spoken(name)
-        self._is_number = histograms.is_number(position)
-        own = np.flatnonzero(histograms.column == position)
-        self._bins = histograms.bin[own]
+        self._is_number, self._width = places.is_number[position], int(places.widths[position])
+        own = np.flatnonzero(places.column == position)
+        self._bins = places.bin[own]
         self._shares = np.array([counts[own] / max(counts[own].sum(), 1e-9) for counts in (now, usual)])
 
     def bars(self) -> list[Bar]:
@@ -64,7 +68,9 @@ class ColumnView:
     def _edge(self, number: int) -> str:
         """With as many digits as tell it from the next."""
         histograms = self._histograms
-        edge, after = (histograms.bins.lower_edge(self._column, histograms.model, number + i) for i in (0, 1))
+        edge, after = (
+            histograms.bins.lower_edge(self._column, histograms.model, (number + i) * self._width) for i in (0, 1)
+        )
         digits = 1 - math.floor(math.log10(max(after - edge, abs(edge) * 1e-14)))
         return f"{round(edge, digits) + 0.0:,.15g}"
 
@@ -73,9 +79,22 @@ def spoken(column: str) -> str:
     return {PREDICTION_NAME: "the prediction", VOLUME_NAME: "the number of predictions"}.get(column, column)
 
 
-def volume_sentence(rows: float, expected: float, span: str) -> str:
-    came = "1 prediction came" if rows == 1 else f"{rows:,.0f} predictions came"
-    return f"{came} in {span}, against a usual {figure(round(expected, 1 if expected < 10 else 0))}"
+def describe(grid: Grid, past: Past, end: int, position: int, scores: Floats) -> str:
+    """What is odd about a column, given the scores at that end by window, column and signal."""
+    histograms, own, ends = past.histograms, np.nan_to_num(scores[:, position], nan=-1), np.array([end])
+    # Of the signals past their limits, the first says most plainly what happened; of the windows, the shortest.
+    is_past = own >= min(own.max(), 1)
+    signal = int(is_past.any(axis=0).argmax())
+    window = int(is_past[:, signal].argmax())
+    span = grid.spell(past.calendar.windows[window] * histograms.step)
+    if position == len(histograms.watched):
+        rows, expected = (float(figures[window, 0]) for figures in past.volumes(ends)[:2])
+        came = "1 prediction came" if rows == 1 else f"{rows:,.0f} predictions came"
+        return f"{came} in {span}, against a usual {figure(round(expected, 1 if expected < 10 else 0))}"
+    compared, fine = past.compare(ends), SIGNALS[signal] == "spike"
+    counts = np.array([compared.now[window, 0], compared.usual[0, window, 0]])
+    now, usual = counts if fine else histograms.coarsen(counts)
+    return f"{ColumnView(histograms, position, now, usual, fine=fine).sentence(SIGNALS[signal])} (over {span})"
 
 
 def _most_risen(shares: Floats) -> int:

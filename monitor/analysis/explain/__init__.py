@@ -1,13 +1,15 @@
 """Why a model's error changed: its window against a baseline.
 
-What changed, where and since when comes from the stored sums. The source is asked only about the window's own rows.
+What changed, where and since when comes from the stored sums. The source is asked about the window's own rows,
+and about the features and the `--by` columns.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from monitor.analysis.explain.answer import Answer, Case, describe
+from monitor.analysis.explain.answer import Answer, Case, describe, suspects_in
 from monitor.analysis.explain.causes import (
     MOST_OUTLIERS,
     Cause,
@@ -15,6 +17,8 @@ from monitor.analysis.explain.causes import (
 )
 from monitor.analysis.explain.change import Change, against_the_time_before, from_before, total
 from monitor.analysis.explain.distribution import distribution, worst_row
+from monitor.analysis.explain.features import Tried, carried_fields, try_columns
+from monitor.analysis.explain.inputs import ChangedInput, changed_inputs
 from monitor.analysis.explain.suspects import shares_of
 from monitor.analysis.subject import Span, window_of
 from monitor.base.errors import NoDataError, SourceError, UsageError
@@ -41,6 +45,7 @@ class Question:
     stop: int
     baseline: str | None
     rows: int
+    by: Sequence[str] = ()  # columns to try. The source's settings must have them as breakdowns
 
 
 def explain(stored: SourceStore, source: Source | None, question: Question) -> Row:
@@ -49,40 +54,84 @@ def explain(stored: SourceStore, source: Source | None, question: Question) -> R
     grid, window = settings.grid, window_of(stored, model, question.size, question.stop)
     series, change = _history(stored, question, window)
     now, notes = total(series, window), list[str]()
-    rows, worst = _ask_source(source, question, window, int(now["n"]), notes)
+    rows, worst = _ask_source(source, settings, question, window, int(now["n"]), notes)
     blocks = BreakdownCache(stored, model)
 
-    def judge(change: Change | None) -> tuple[Answer, list[Shares]]:
-        spans = (change.baseline, change.recent) if change else (Span(window.start, window.start), window)
-        parts = [blocks.over(*span) for span in spans]
+    def judge(change: Change | None, tried: Tried) -> tuple[Answer, list[Shares]]:
+        parts = [blocks.over(*span) for span in _spans(change, window)]
         breakdowns = [shares_of(name, series.layout, stored.labels, *parts) for name in settings.breakdowns]
+        breakdowns += tried.shares
         if not change or not change.can_be_judged:
             return Answer(describe(model, now, breakdowns)), breakdowns
-        case = Case(stored, model, series, change, breakdowns, find_outliers(series, change, worst))
+        case = Case(
+            stored, model, series, change, breakdowns, list(map(tried.place, find_outliers(series, change, worst)))
+        )
         return case.answer(), breakdowns
 
-    answer, breakdowns = judge(change)
+    answer, breakdowns = judge(change, Tried())
     if change and answer.began is not None and not question.baseline:
         # The cause dates a change more sharply than the whole does.
         earlier = from_before(series, change, answer.began, _usual_baseline(settings, window))
         if earlier and earlier.is_clear:
-            change, (answer, breakdowns) = earlier, judge(earlier)
+            change, (answer, breakdowns) = earlier, judge(earlier, Tried())
         if change.recent != window:
             notes.append(f"The summary and the breakdowns are of the window's last part, {change.recent.words(grid)}.")
         elif change.baseline.stop < window.start:
             notes.append("The baseline ends before the change began, which was before the window.")
+    tried = (
+        _try_columns(source, settings, question, change, window, int(now["n"]), notes) if worst and source else Tried()
+    )
+    if tried.shares:
+        answer, breakdowns = judge(change, tried)
+    inputs = []
+    if change and change.can_be_judged:
+        features = list(map(str, settings.predictions.features))
+        inputs = changed_inputs(tried, features, change, suspects_in(breakdowns, answer.causes, change))
+        answer = answer.with_inputs(inputs)
     return {
         **{"summary": answer.summary, "source": settings.name, "model": model, "window": question.window},
         **window.times(grid),
         "changed": bool(answer.causes) if change and change.can_be_judged else None,
         "began": None if answer.began is None else iso(grid.start(answer.began)),
         "causes": [_cause_row(cause) for cause in answer.causes],
+        "inputs": [_input_row(changed) for changed in inputs],
         **_figures(settings, now),
         "baseline": change and change.baseline.times(grid) | _figures(settings, change.before),
         "breakdowns": [row for shares in breakdowns for row in _share_rows(shares, has_baseline=change is not None)],
         **rows,
         "notes": notes,
     }
+
+
+def _spans(change: Change | None, window: Span) -> tuple[Span, Span]:
+    return (change.baseline, change.recent) if change else (Span(window.start, window.start), window)
+
+
+def _try_columns(
+    source: Source,
+    settings: SourceSettings,
+    question: Question,
+    change: Change | None,
+    window: Span,
+    pairs: int,
+    notes: list[str],
+) -> Tried:
+    if not settings.predictions.features and set(question.by) <= settings.breakdowns.keys():
+        return Tried()
+    counts = (float(change.before["n"]), float(change.after["n"])) if change else (0, pairs)
+    try:
+        tried = try_columns(
+            source, question.model, _spans(change, window), counts, question.by, list(settings.breakdowns)
+        )
+    except SourceError as error:
+        notes.append(f"The features and the --by columns were not tried, as the source cannot be read: {error}")
+        return Tried()
+    held = min((float(shares.before["n"].sum()) for shares in tried.shares), default=counts[0])
+    if held < 0.9 * counts[0]:
+        notes.append(
+            f"The source holds {held:,.0f} of the baseline's {counts[0]:,.0f} pairs. The features and the --by columns rest on those."
+        )
+    return tried if held or not change else Tried()
 
 
 def _usual_baseline(settings: SourceSettings, window: Span) -> int:
@@ -117,15 +166,19 @@ def _history(stored: SourceStore, question: Question, window: Span) -> tuple[Ser
 
 
 def _ask_source(
-    source: Source | None, question: Question, window: Span, pairs: int, notes: list[str]
+    source: Source | None, settings: SourceSettings, question: Question, window: Span, pairs: int, notes: list[str]
 ) -> tuple[Row, list[ErrorRow]]:
     """The stored sums still tell most of the story when the source is down, or has purged these rows."""
     nothing: Row = {"quantiles": None, "histogram": [], "worst_percent": None, "worst_rows": []}
     if source is None:
         return nothing, []
     try:
-        errors = ErrorRows(source, question.model, *window.instants(source.settings.grid))
-        ranking = errors.ranking(max(question.rows, MOST_OUTLIERS))
+        carried = carried_fields(source, [name for name in question.by if name not in settings.breakdowns])
+        for merged in (False, True):  # merging repeated rows takes a sort, so it is done only if there may be some
+            errors = ErrorRows(source, question.model, window.instants(settings.grid), carried, merged=merged)
+            ranking = errors.ranking(max(question.rows, MOST_OUTLIERS))
+            if source.mapping.pairs_are_unique or (ranking and ranking.pairs == pairs):
+                break
         spread = distribution(errors, ranking) if ranking else {}
     except SourceError as error:
         notes.append(f"The distribution and the worst rows are missing, as the source cannot be read: {error}")
@@ -138,8 +191,7 @@ def _ask_source(
             f"The distribution and the worst rows are of the {ranking.pairs:,} pairs that the source holds now; "
             f"the rest is of the {pairs:,} that were stored."
         )
-    weighted = source.settings.catalog.weighted
-    listed = [worst_row(row, weighted=weighted) for row in ranking.worst[: question.rows]]
+    listed = [worst_row(row, settings) for row in ranking.worst[: question.rows]]
     return spread | {"worst_rows": listed}, ranking.worst
 
 
@@ -150,6 +202,11 @@ def _figures(settings: SourceSettings, sums: Sums) -> Row:
 def _cause_row(cause: Cause) -> Row:
     head = {"kind": cause.kind, "segment": cause.segment, "value": cause.value}
     return head | {"share": cause.share, "summary": cause.words}
+
+
+def _input_row(changed: ChangedInput) -> Row:
+    segment, value = changed.where or (None, None)
+    return {"column": changed.column, "segment": segment, "value": value, "summary": changed.words}
 
 
 def _share_rows(shares: Shares, *, has_baseline: bool) -> list[Row]:

@@ -1,10 +1,11 @@
 """The sentence that `explain` starts with."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from monitor.analysis.explain.causes import Cause, causes, describe_outliers, describe_value, traffic_clearly_moved
 from monitor.analysis.explain.change import Change, onset, traffic_onset
+from monitor.analysis.explain.inputs import ChangedInput
 from monitor.analysis.explain.suspects import clear_score, standing_out
 from monitor.analysis.subject import series_of_value
 from monitor.base.times import iso, roughly
@@ -19,6 +20,14 @@ class Answer:
     summary: str
     causes: Sequence[Cause] = ()
     began: int | None = None
+
+    def with_inputs(self, inputs: Sequence[ChangedInput]) -> "Answer":
+        """An input is a cause only if the error changed too, and not if it is the mix that has been named."""
+        named = {cause.segment for cause in self.causes if cause.kind == "mix"}
+        found = [Cause("input", own.words, None, own.column) for own in inputs if own.column not in named]
+        if not self.causes or not found:
+            return self
+        return Answer(f"{self.summary} An input changed: {found[0].words}.", [*self.causes, *found], self.began)
 
 
 @dataclass(frozen=True)
@@ -49,7 +58,7 @@ class Case:
         for shares in self.breakdowns:
             for row, _ in standing_out(shares, 1):
                 label = Label(shares.breakdown, shares.values[row])
-                alone = Change.between(self._series_of(label), self.change.baseline, self.change.recent)
+                alone = self._change_in(shares, row)
                 if not alone or alone.score <= clear_score(shares) or alone.size <= 0.25 * mae(alone.before):
                     continue
                 own_outliers = [outlier for outlier in self.outliers if outlier.parts[label.breakdown] == label.value]
@@ -70,7 +79,7 @@ class Case:
         change = self.change
         if cause.kind == "outliers":
             return min(row.bucket for row in self.outliers)
-        if cause.segment is None or cause.value is None:
+        if cause.segment not in self.stored.settings.breakdowns or cause.value is None:
             return onset(self.series, change)
         own = self._series_of(Label(cause.segment, cause.value))
         alone = Change.between(own, change.baseline, change.recent)
@@ -79,8 +88,24 @@ class Case:
             return onset(own, alone)
         return traffic_onset(self.series, own, change)
 
+    def _change_in(self, shares: Shares, row: int) -> Change | None:
+        change = self.change
+        if shares.breakdown in self.stored.settings.breakdowns:
+            own = self._series_of(Label(shares.breakdown, shares.values[row]))
+            return Change.between(own, change.baseline, change.recent)
+        before, after = (Sums(sums.layout, sums.values[row]) for sums in (shares.before, shares.after))
+        return replace(change, before=before, after=after) if before["weight"] and after["weight"] else None
+
     def _series_of(self, label: Label) -> Series:
         return series_of_value(self.stored, self.model, label, self.change.baseline.start, self.change.recent.stop)
+
+
+def suspects_in(breakdowns: Sequence[Shares], found: Sequence[Cause], change: Change) -> list[Label]:
+    """The values in whose rows an input may have changed: those named, and the three that stand out most."""
+    named = [Label(cause.segment, cause.value) for cause in found if cause.segment and cause.value is not None]
+    sign = 1 if change.size >= 0 else -1
+    scored = [(score, Label(s.breakdown, s.values[row])) for s in breakdowns for row, score in standing_out(s, sign)]
+    return [*named, *(label for _, label in sorted(scored, reverse=True)[:3])]
 
 
 def describe(model: str, now: Sums, breakdowns: Sequence[Shares]) -> str:

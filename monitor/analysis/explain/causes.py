@@ -17,7 +17,7 @@ MOST_OUTLIERS = 100
 
 @dataclass(frozen=True)
 class Cause:
-    kind: str  # outliers, mix, segment, version or broad
+    kind: str  # outliers, mix, segment, version, broad or input
     words: str
     share: float | None = None  # of the change in MAE
     segment: str | None = None

@@ -2,6 +2,7 @@
 
 import math
 
+from monitor.config import SourceSettings
 from monitor.history.report import Row
 from monitor.source.queries.error_rows import ErrorRow, ErrorRows, Ranking
 
@@ -16,10 +17,11 @@ def distribution(errors: ErrorRows, ranking: Ranking) -> Row:
     }
 
 
-def worst_row(row: ErrorRow, *, weighted: bool) -> Row:
+def worst_row(row: ErrorRow, settings: SourceSettings) -> Row:
+    segments = {name: row.parts[name] for name in settings.breakdowns}
     figures = {"prediction": row.prediction, "actual": row.actual, "error": row.error}
-    return {"key": row.key, "time": row.time, "segments": row.parts, **figures} | (
-        {"weight": row.weight} if weighted else {}
+    return {"key": row.key, "time": row.time, "segments": segments, "features": row.carried, **figures} | (
+        {"weight": row.weight} if settings.catalog.weighted else {}
     )
 
 

@@ -19,7 +19,7 @@ from monitor.histograms.bins import (
     PREDICTION,
     UNSCALED,
     Bins,
-    detail_of,
+    Scale,
 )
 from monitor.histograms.counts import ENTRY, Counts, joined
 from monitor.metrics.sums import Ints
@@ -105,7 +105,7 @@ class Binning:
             return case((value.is_(None), constant(NULL)), else_=constant(ODD if own.is_number is None else OTHER))
         distance = value - scales.c[f"centre{position}"]
         size = func.ln(ONE + divide(func.abs(distance), scales.c[f"spread{position}"]))
-        inside = self._found.scope.dialect.floor(constant(detail_of(number)) * func.sign(distance) * size)
+        inside = self._found.scope.dialect.floor(scales.c[f"detail{position}"] * func.sign(distance) * size)
         odd = [(rows[f"odd{position}"].is_not(None), constant(ODD))] if position else []
         return case(
             *odd,
@@ -119,7 +119,7 @@ class Binning:
         dialect, width = self._found.scope.dialect, len(self._found.models)
         scaled = {i: own for i, n in enumerate(self._columns) if (own := self._bins.columns[n]).is_number}
         names = [own.name for own in self._found.models] + ["number"]
-        names += [f"{part}{i}" for i in scaled for part in ("centre", "spread")]
+        names += [f"{part}{i}" for i in scaled for part in Scale._fields]
         rows, values = [], []
         for number, model in enumerate(self._models):
             parts = model_parts(model, width) or [None] * width
@@ -127,7 +127,7 @@ class Binning:
                 bindparam(f"name{number}_{i}", _NO_NAME if part is None else part, NullType())
                 for i, part in enumerate(parts)
             ]
-            scales = (f"{figure:.17e}" for own in scaled.values() for figure in own.scales.get(model, (0, 0)))
+            scales = (f"{figure:.17e}" for own in scaled.values() for figure in own.scales.get(model, (0, 0, 0)))
             cells = zip([*(f":name{number}_{i}" for i in range(width)), number, *scales], names, strict=True)
             rows.append("SELECT " + ", ".join(f"{cell} AS {name}" for cell, name in cells))
         # As text, which compiles many times faster. In groups, as SQLite allows no union of more than 500.

@@ -1,6 +1,6 @@
 """One model's errors in a window, row by row: their distribution and the worst of them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import Subquery, and_, case, func, or_, select
@@ -8,7 +8,9 @@ from sqlalchemy import Subquery, and_, case, func, or_, select
 from monitor.base.sql import ONE, Sql, constant, divide
 from monitor.metrics.point import ABSOLUTE
 from monitor.source.queries.selection import Selection, key_value, time_value
+from monitor.source.queries.tried_columns import carried_value
 from monitor.source.reader import Source
+from monitor.source.schema.fields import Field
 from monitor.source.schema.names import breakdown_value
 
 PERCENTILES = (50, 75, 90, 95, 99, 100)
@@ -23,6 +25,7 @@ class ErrorRow(NamedTuple):
     prediction: float
     actual: float
     weight: float
+    carried: dict[str, float | str | None]  # its values of further columns
 
     @property
     def error(self) -> float:
@@ -38,8 +41,11 @@ class Ranking(NamedTuple):
 
 
 class ErrorRows:
-    def __init__(self, source: Source, model: str, start: float, stop: float) -> None:
-        self._selection = Selection(source, [model], start, stop, looks_back=False)
+    def __init__(
+        self, source: Source, model: str, span: tuple[float, float], carried: Mapping[str, Field], *, merged: bool
+    ) -> None:
+        self._carried, fields = carried, tuple(carried.values())
+        self._selection = Selection(source, [model], *span, looks_back=False, lean=True, merged=merged, carried=fields)
         self._scope, self._pairs = self._selection.scope, self._selection.pairs
         self._is_scored = and_(self._pairs.pair.y.is_not(None), self._selection.is_model(model))
 
@@ -84,7 +90,9 @@ class ErrorRows:
             for part, key in zip(self._scope.mapping.key, pairs.numbered("key"), strict=True)
         ]
         shown = [rows.c[name] for name in ("moment", "bucket", "y", "p", "weight") if name in rows.c]
-        listed = select(*keys, *pairs.numbered("part"), *shown, ABSOLUTE.value(pairs.pair).label("size"))
+        listed = select(
+            *keys, *pairs.numbered("part"), *pairs.numbered("carried"), *shown, ABSOLUTE.value(pairs.pair).label("size")
+        )
         errors = listed.where(self._is_scored).cte("mm_errors")
         weights = [errors.c.weight] if "weight" in errors.c else []
         order: Sequence[Sql] = [column.desc() for column in (errors.c.size, *weights, errors.c.moment)]
@@ -111,6 +119,7 @@ class ErrorRows:
             float(row["p"]),
             float(row["y"]),
             float(row.get("weight", 1)),
+            {name: carried_value(own, row[f"carried{i}"]) for i, (name, own) in enumerate(self._carried.items())},
         )
 
 

@@ -1,0 +1,98 @@
+"""One model's pairs before and after a change, by columns for which no sums are stored."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from sqlalchemy import and_, case, func, literal, or_, select, true, union_all
+from sqlalchemy.types import NullType
+
+from monitor.base.sql import ONE, ZERO, Sql, constant
+from monitor.metrics.sums import Floats, Ints
+from monitor.source.pairing import totals
+from monitor.source.pairing.pairs import Pairs
+from monitor.source.queries.selection import Selection
+from monitor.source.reader import Source
+from monitor.source.schema.fields import NUMBERS, Field
+from monitor.source.schema.names import value_name
+
+_SAMPLE_ROWS = 20_000, 5000  # before and after
+Buckets = tuple[int, int]
+
+
+class Cut(NamedTuple):
+    """A column's groups: 0 is NULL; then one for each category and one for the rest, or the ranges between `edges`."""
+
+    edges: Sequence[float] | None
+    categories: Sequence[Any] = ()  # as the driver gave them
+
+
+class Sample(NamedTuple):
+    buckets: Ints
+    columns: dict[str, list[Any]]  # floats in a column of numbers; None is NULL
+
+
+def carried_value(field: Field, raw: Any) -> float | str | None:
+    return None if raw is None else float(raw) if field.kind in NUMBERS else value_name(raw)
+
+
+class TriedColumns:
+    """Holds the statement for the pairs of both spans, which carry these columns."""
+
+    def __init__(
+        self, source: Source, model: str, before: Buckets, after: Buckets, fields: Mapping[str, Field]
+    ) -> None:
+        grid, self._fields = source.settings.grid, fields
+        span = grid.start(before[0]), grid.start(after[1])
+        self._selection = Selection(source, [model], *span, looks_back=False, carried=tuple(fields.values()))
+        pairs = self._selection.pairs
+        is_after = pairs.rows.c.bucket >= constant(after[0])
+        is_wanted = and_(self._selection.is_model(model), or_(is_after, pairs.rows.c.bucket < constant(before[1])))
+        own = select(pairs.rows, case((is_after, ONE), else_=ZERO).label("era"))
+        self._pairs = Pairs(own.where(is_wanted, pairs.pair.y.is_not(None)).subquery("own"), pairs.levels)
+
+    def sample(self, pairs: Sequence[float]) -> Sample:
+        """Every so manyth row, given about how many `pairs` each span has."""
+        rows = self._pairs.rows.c
+        turn = func.row_number().over(partition_by=rows.era, order_by=rows.moment).label("turn")
+        *shown, era, place = select(rows.bucket, *self._pairs.numbered("carried"), rows.era, turn).subquery().c
+        # Steps that are no round number keep out of step with rows that take turns, as series do.
+        steps = [
+            constant(min(most / max(count, 1) * 0.99137, 1.0)) for most, count in zip(_SAMPLE_ROWS, pairs, strict=True)
+        ]
+        share, floor = case((era == ZERO, steps[0]), else_=steps[1]), self._selection.scope.dialect.floor
+        found = self._selection.run(select(*shown).where(floor(place * share) > floor((place - ONE) * share)))
+        buckets, *columns = zip(*found, strict=True) if found else [()] * len(shown)
+        return Sample(
+            np.array(buckets, dtype=np.float64).astype(np.int64),
+            dict(zip(self._fields, map(list, columns), strict=True)),
+        )
+
+    def sums(self, cuts: Mapping[str, Cut]) -> dict[str, Floats]:
+        """For each of these columns, the sums by span and group."""
+        carried = dict(zip(self._fields, self._pairs.numbered("carried"), strict=True))
+        each = union_all(*(select(constant(i).label("which")) for i in range(len(cuts)))).subquery("tried")
+        groups = {constant(i): _group(carried[name], cut) for i, (name, cut) in enumerate(cuts.items())}
+        spread = select(self._pairs.rows, each.c.which, case(groups, value=each.c.which).label("grouped"))
+        pairs = Pairs(spread.select_from(self._pairs.rows.join(each, true())).subquery("spread"), self._pairs.levels)
+        catalog, keys = (
+            self._selection.scope.settings.catalog,
+            [pairs.rows.c[name] for name in ("which", "era", "grouped")],
+        )
+        aggregates = totals.aggregates(catalog, pairs)
+        found = [
+            np.zeros((2, len(cut.edges or cut.categories) + 2, len(catalog.layout.names))) for cut in cuts.values()
+        ]
+        if rows := self._selection.run(select(*keys, *aggregates.columns).group_by(*keys)):
+            for row, sums in zip(rows, aggregates.values(list(zip(*rows, strict=True))[3:]), strict=True):
+                found[row[0]][row[1], row[2]] = sums
+        return dict(zip(cuts, found, strict=True))
+
+
+def _group(value: Sql, cut: Cut) -> Sql:
+    if cut.edges is None:
+        tests = [value == literal(category, NullType()) for category in cut.categories]
+    else:
+        tests = [value < constant(edge) for edge in cut.edges]
+    numbered = ((test, constant(number)) for number, test in enumerate([value.is_(None), *tests]))
+    return case(*numbered, else_=constant(len(tests) + 1))
