@@ -267,7 +267,7 @@ def watch_flights(project, db, rows, **source):
 
 def assert_names_carrier_and_distance(project, rows):
     (found,) = project.json("explain", "m")
-    assert [(cause["kind"], cause["segment"], cause["value"]) for cause in found["causes"]][0] == (
+    assert tuple(found["causes"][0][key] for key in ("kind", "segment", "value")) == (
         "segment",
         "carrier",
         "UA",

@@ -1,5 +1,6 @@
 """Effects against each model's own limits. A score of 1 fires."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -39,13 +40,20 @@ class Scorer:
     def __init__(self, past: Past, learnt: Learnt) -> None:
         self.past, self._learnt, self._day = past, learnt, past.calendar.day
         self._first_day = past.histograms.first // self._day
+        self._unknown = np.full((len(past.windows), len(past.histograms.watched) + 1, len(SIGNALS)), np.nan)
 
     def scores(self, ends: Ints, is_muted: Bools) -> Floats:
-        """By window, end, column and signal; NaN where it is still learning, or the window holds a muted step."""
-        days, which = np.unique(self._first_day + (ends - 1) // self._day, return_inverse=True)
+        """By window, end, column and signal; NaN where it is still learning, or the window holds a muted step.
+
+        `ends` must have every step with rows from its first to its last.
+        """
+        days, which = np.unique(self._day_of(ends), return_inverse=True)
+        effects = self.past.effects(ends, volumes := self.past.volumes(ends))
+        if len(days) > GAP + 1:
+            self._note_worst(ends, effects, range(days[0] + 1, days[-1] - GAP))
         self._learn(range(max(days[0] - GAP - LIMIT_DAYS, self._first_day), days[-1] - GAP))
-        limits, volumes = np.stack([self._limits(day) for day in days.tolist()], axis=1), self.past.volumes(ends)
-        scores: Floats = np.maximum(self.past.effects(ends, volumes), 0) / limits[:, which]
+        limits = np.stack([self._limits(day) for day in days.tolist()], axis=1)
+        scores: Floats = np.maximum(effects, 0) / limits[:, which]
         scores[self._holds(is_muted, ends)] = np.nan
         # Three days count only while the last of them is odd too, so that a fault is forgotten a day after its end.
         scores[2] = np.minimum(scores[2], 2 * np.fmax.reduce(scores[1], axis=-1, keepdims=True))
@@ -61,20 +69,27 @@ class Scorer:
         return holds
 
     def _learn(self, days: range) -> None:
-        past, missing = self.past, [day for day in days if day not in self._learnt.worst]
+        missing = [day for day in days if day not in self._learnt.worst]
+        held = np.flatnonzero(self.past.rows) + 1 if missing else np.empty(0, dtype=np.int64)
         for some in (missing[at : at + DAYS_AT_ONCE] for at in range(0, len(missing), DAYS_AT_ONCE)):
-            ends = ((np.array(some)[:, None] - self._first_day) * self._day + np.arange(1, self._day + 1)).ravel()
-            effects = past.effects(ends, past.volumes(ends))
-            effects[self._holds(~past.is_learnt, ends) | (past.rows[ends - 1] == 0)] = np.nan
-            by_day = np.fmax.reduce(effects.reshape(len(effects), len(some), self._day, *effects.shape[2:]), axis=2)
-            self._learnt.worst |= {day: by_day[:, i] for i, day in enumerate(some)}
+            self._learnt.worst |= dict.fromkeys(some, self._unknown)
+            if len(ends := held[np.isin(self._day_of(held), some)]):
+                self._note_worst(ends, self.past.effects(ends, self.past.volumes(ends)), some)
+
+    def _note_worst(self, ends: Ints, effects: Floats, whole_days: Collection[int]) -> None:
+        effects = np.where(self._holds(~self.past.is_learnt, ends)[..., None, None], np.nan, effects)
+        days, starts = np.unique(self._day_of(ends), return_index=True)
+        worst = np.fmax.reduceat(effects, starts, axis=1)
+        self._learnt.worst |= {day: worst[:, i] for i, day in enumerate(days.tolist()) if day in whole_days}
+
+    def _day_of(self, ends: Ints) -> Ints:
+        return self._first_day + (ends - 1) // self._day
 
     def _limits(self, day: int) -> Floats:
         """By window, column and signal."""
         if day not in self._learnt.limits:
-            unknown = np.full((len(self.past.windows), len(self.past.histograms.watched) + 1, len(SIGNALS)), np.nan)
             days = range(max(day - GAP - LIMIT_DAYS, self._first_day), day - GAP)
-            worst = np.array([unknown, unknown, *(self._learnt.worst[earlier] for earlier in days)])
+            worst = np.array([self._unknown, self._unknown, *(self._learnt.worst[earlier] for earlier in days)])
             known = (~np.isnan(worst)).sum(axis=0)
             first, second = np.fmax(-np.sort(-worst, axis=0)[:2], 0)  # NaN sorts last
             usual = np.where(known < _YOUNG, first * (1 + 3 / np.maximum(known, 1)), second)

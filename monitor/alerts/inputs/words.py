@@ -22,7 +22,7 @@ class Bar(NamedTuple):
 
 
 class ColumnView:
-    """One column's shares of the rows by bin: in a window, and as usual. Both are given as counts by fine or coarse place."""
+    """One column's shares of the rows by bin: in a window, and as usual. Both are given as counts by place."""
 
     def __init__(
         self, histograms: Histograms, position: int, now: Floats, usual: Floats, *, fine: bool = False

@@ -129,7 +129,8 @@ def _try_columns(
     held = min((float(shares.before["n"].sum()) for shares in tried.shares), default=counts[0])
     if held < 0.9 * counts[0]:
         notes.append(
-            f"The source holds {held:,.0f} of the baseline's {counts[0]:,.0f} pairs. The features and the --by columns rest on those."
+            f"The source holds {held:,.0f} of the baseline's {counts[0]:,.0f} pairs. "
+            "The features and the --by columns rest on those."
         )
     return tried if held or not change else Tried()
 

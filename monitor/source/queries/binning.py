@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -60,31 +61,28 @@ class Binning:
         self._statement = select(found.bucket_number(keys[0]), *keys[1:], func.count(), *sums).group_by(*keys)
 
     def read(self) -> Rows:
-        def ask(connection: Any) -> Rows:
-            self._found.scope.dialect.join_in_bulk(connection)
-            return self._found.run(self._statement)
-
-        return self._found.database.run(ask)
+        return self._found.run(self._statement)
 
     def decode(self, rows: Rows) -> dict[str, Counts]:
         """By model. New categories get their bins here. A bin can have several entries."""
         if not rows:
             return {}
-        answer = dict(zip([*self._keys, "rows", "sum"], zip(*rows, strict=True), strict=False))
+        names = [*self._keys, "rows", "sum"][: len(rows[0])]
+        answer = {name: list(map(itemgetter(i), rows)) for i, name in enumerate(names)}
         entries = np.zeros(len(rows), ENTRY)
         codes, numbers = np.divmod(_whole(answer["code"]), _BINS)
         models, positions = np.divmod(codes, len(self._columns))
         entries["column"], entries["bin"] = np.array(self._columns)[positions], numbers - _BINS // 2
-        entries["amount"], entries["bucket"] = answer["rows"], _whole(answer["bucket"])
+        entries["amount"], entries["bucket"] = _whole(answer["rows"]), _whole(answer["bucket"])
         entries["issued"] = _whole(answer["issued"]) if "issued" in answer else entries["bucket"]
         for i in self._categorical:
             at = np.flatnonzero((positions == i) & (entries["bin"] != NULL)).tolist()
             raw, totals = [answer["category"][row] for row in at], Counter[Any]()
             for category, row in zip(raw, at, strict=True):
                 totals[category] += answer["rows"][row]
-            names = {category: value_name(category) for category in totals}
-            places = self._bins.columns[self._columns[i]].admit({names[c]: n for c, n in totals.items()})
-            entries["bin"][at] = [places[names[category]] for category in raw]
+            texts = {category: value_name(category) for category in totals}
+            places = self._bins.columns[self._columns[i]].admit({texts[c]: n for c, n in totals.items()})
+            entries["bin"][at] = [places[texts[category]] for category in raw]
         if "sum" in answer:
             has_sum = (entries["column"] == PREDICTION) & (entries["bin"] != NULL)
             sums = entries[has_sum]
@@ -160,4 +158,4 @@ def count_errors(source: Source, start: int, stop: int, models: Collection[str])
 
 
 def _whole(values: Sequence[Any]) -> Ints:
-    return np.array(values, dtype=np.float64).astype(np.int64)
+    return np.fromiter(values, np.float64, len(values)).astype(np.int64)

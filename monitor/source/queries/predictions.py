@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import FromClause, Select, String, and_, cast, func, literal, select
+from sqlalchemy import Connection, FromClause, Select, String, and_, cast, func, literal, select
 from sqlalchemy.types import NullType
 
 from monitor.base.sql import ONE, Sql, constant, only, quoted
@@ -34,7 +34,7 @@ class Predictions:
         merged: bool = False,
     ) -> None:
         """With `merged`, a prediction that the table repeats stands once, which takes a sort."""
-        self._source, self.database, grid = source, source.database, source.settings.grid
+        self._database, grid = source.database, source.settings.grid
         self._span = grid.start(start), grid.start(stop)
         self.scope = scope = source.scope(*self._span)
         mapping, dialect = scope.mapping, scope.dialect
@@ -65,7 +65,14 @@ class Predictions:
         )
 
     def run(self, statement: Select[Any]) -> Rows:
-        return self._source.run(statement.execution_options(many_numbers=True), self.scope, *self._span)
+        values = self.scope.bounds.values({"pairs": self._span})
+
+        def ask(connection: Connection) -> Rows:
+            self.scope.dialect.join_in_bulk(connection)
+            result = connection.execute(statement.execution_options(many_numbers=True), values)
+            return result.cursor.fetchall()  # the driver's own tuples, which take half the time of SQLAlchemy's rows
+
+        return self._database.run(ask)
 
     def sample(self, positions: Sequence[int], buckets: Collection[int]) -> Rows:
         """The model's columns and these values, for some rows of each model, taken evenly from these buckets."""
