@@ -1,5 +1,6 @@
 """Cutting long reads into chunks that keep memory small and the database's fixed costs few."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -55,6 +56,7 @@ def sweep(
         return
     reading: deque[tuple[int, int, Future[tuple[Chunk | None, float]]]] = deque()
     unread, span, busy, held = newest + 1, cost.buckets_in(cost.target(0.2, 4)) or 1, 0.0, 0
+    best_rate, least = math.inf, 1.0  # seconds: for one bucket, and for one read
     with ThreadPoolExecutor(CONNECTIONS, "read") as pool:
         while reading or unread > oldest:
             # Once the span has found its size, one more waits in line, so that no connection idles while we store.
@@ -71,10 +73,12 @@ def sweep(
                 unread, span = high, max(1, (high - low) // 8)
                 reading.clear()
                 continue
-            # A read may scan all the actuals however few buckets it has, so there should be few reads, and a slow one
-            # is no reason for a shorter one.
-            left = (low - oldest) * seconds / (high - low)
-            target = min(cost.target(max(1, seconds, left / 8), 8), source.database.timeout / 4)
+            # A read may scan all the actuals however few buckets it has. So there should be few reads: a slow one is no
+            # reason for a shorter one, and they grow for as long as that makes a bucket much cheaper.
+            rate = seconds / (high - low)
+            if chunk.cells and rate < 0.7 * best_rate:
+                best_rate, least = rate, max(least, 2 * seconds)
+            target = min(cost.target(max(least, seconds, (low - oldest) * rate / 8), 8), source.database.timeout / 4)
             span = cost.next_span(high - low, chunk, seconds, target)
             if not chunk.cells and unread > oldest:
                 before = source.edge(oldest, unread, newest=True)
