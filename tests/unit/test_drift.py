@@ -229,6 +229,17 @@ def test_segment_is_quiet_when_only_the_others_improve():
     assert not replay(BY_CITY, history_of(BY_CITY, bucket, error, city=city))
 
 
+@pytest.mark.parametrize("kind", ["lasting errors", "rare sales"])
+def test_a_hundred_healthy_stores_with_a_pair_a_day_are_quiet(kind):
+    settings, rng = source_settings(bucket="1d", windows=["1d"], segments=["store"]), np.random.default_rng(0)
+    day, store = (grid.ravel() for grid in np.mgrid[:365, :100])
+    error = rng.standard_normal((365, 100))
+    for row in range(1, 365):
+        error[row] += 0.8 * error[row - 1]
+    error = error.ravel() if kind == "lasting errors" else -rng.poisson(rng.gamma(0.7, 0.3, 100)[store]) * 1.0
+    assert len(replay(settings, history_of(settings, day, error, store=store))) <= 2
+
+
 def test_alert_of_a_segment_that_is_gone_closes():
     bucket, error = rows(1700)
     city = cities(bucket.size)

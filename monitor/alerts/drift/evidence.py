@@ -10,9 +10,14 @@ import numpy as np
 from monitor.metrics.sums import Bools, Floats, Ints
 
 TOLERANCE = 1.05  # a smaller rise never fires, however certain
-POWER = 1 / 3  # the cube root of a mean error is about normal
 SUSPICIOUS = 0.5  # a strength that could be what is left of an incident
 NEAR, FADED = 0.35, 0.2  # strengths below which a window looks usual again: after a clear fall, and without one
+
+
+def rise_of(ratio: Floats) -> Floats:
+    """About `ratio` - 1, on a scale where a mean error is about normal."""
+    rise: Floats = 3 * (np.cbrt(ratio) - 1)
+    return rise
 
 
 class Demand(NamedTuple):
@@ -67,8 +72,7 @@ class Evidence:
 
     @cached_property
     def rise(self) -> Floats:
-        rise: Floats = (np.cbrt(self.ratio / TOLERANCE) - 1) / POWER
-        return rise
+        return rise_of(self.ratio / TOLERANCE)
 
     @cached_property
     def strengths(self) -> Floats:
@@ -103,7 +107,7 @@ class Evidence:
         test = int(self.strengths[:, end, value, window].argmax())
         at, (pairs, mae, usual) = (test, end, value, window), map(float, self.figures(end, value, window))
         excuse, ratio = float(self.excuse[at]), float(self.ratio[at])
-        limit = usual * excuse * TOLERANCE * (1 + POWER * float(self.margin[at])) ** 3
+        limit = usual * excuse * TOLERANCE * (1 + float(self.margin[at]) / 3) ** 3
         # Tests cap outliers and the MAE keeps them, so the threshold moves with them.
         threshold = limit * mae / (ratio * usual * excuse) if ratio > 0 else limit
         return Reading(

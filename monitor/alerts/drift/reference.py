@@ -47,7 +47,7 @@ def learn(series: Series, scales: Timescales, today: int, normal_from: int | Non
     """The reference for the day that starts with the bucket `today`; None while there is too little to learn from."""
     oldest = today + scales.day - scales.span
     history = series.between(oldest if normal_from is None else max(oldest, normal_from), today)
-    held = history.buckets[history["weight"] > 0]
+    held = history.buckets[(history["weight"] > 0) & np.isfinite(history["squared"])]
     if not (stop := _reference_stop(held, scales, today)):
         return None
     buckets = Buckets.of(history, int(held[0]) // scales.day * scales.day, today)

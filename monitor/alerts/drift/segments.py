@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from monitor.alerts.drift.evidence import Demand, Evidence, Figures
+from monitor.alerts.drift.evidence import Demand, Evidence, Figures, rise_of
+from monitor.alerts.drift.reference import quantile
 from monitor.alerts.drift.signals import tame
 from monitor.alerts.drift.timescales import Timescales
 from monitor.metrics.sums import Floats, Ints, Sums
@@ -72,7 +73,11 @@ def weigh_values(past: Past, part: Floats, scales: Timescales, ends: Ints, break
     lengths = past.days * scales.day + ends[:, None] % scales.day
     sampling = reference[_SAMPLING] * (1 / pairs + 1 / others + 1 / reference[_LEARNT_PAIRS])
     margin = DEMAND.margin(
-        lengths[:, None] / scales.day, pairs, sampling, reference[_WANDER] + WANDER**2, reference[_LEARNT_DAYS]
+        lengths[:, None] / scales.day,
+        pairs / np.maximum(reference[_SAMPLING], 1),
+        sampling,
+        reference[_WANDER],
+        reference[_LEARNT_DAYS],
     )
     # All values together get one test's chance of a false alarm, shared out by their pairs.
     share = reference[_LEARNT_PAIRS] / reference[_LEARNT_PAIRS].sum() / breakdowns
@@ -120,16 +125,29 @@ def _fit(table: Floats) -> Floats:
     sampling = np.maximum(mean(squared / level**2) - 1, 1e-6)
     sampling = (sampling * total + PRIOR_PAIRS * (sampling @ total) / total.sum()) / (total + PRIOR_PAIRS)
 
-    own, others = pairs * absolute / level, pairs.sum(axis=1, keepdims=True) - pairs
-    relative = np.cbrt(own / pairs / np.maximum((own.sum(axis=1, keepdims=True) - own) / others, 0.1)) * 3
+    # A value that hardly ever errs has shown too little of its errors.
+    is_known = (days >= FEWEST_DAYS) & (total >= FEWEST_PAIRS * np.maximum(sampling, 1)) & (cap > 0)
+    own = pairs * absolute / level
+
     # From one day to the next, so that a lasting step does not count as noise.
-    chance = 1 / pairs + 1 / others
+    rise, chance = _against_others(pairs, own)
     weight = np.nan_to_num(1 / (chance[1:] + chance[:-1]))
-    seen = np.nansum(weight * np.diff(relative, axis=0) ** 2, axis=0)
-    steps = np.count_nonzero(weight, axis=0)
-    wander = np.fmax((seen - sampling * (steps + np.sqrt(3 * steps))) / (2 * weight.sum(axis=0)), 0)
-    reference = np.array((level, size, predicted, cap, sampling, wander, total, days))
-    return np.where((days >= FEWEST_DAYS) & (total >= FEWEST_PAIRS), reference, 0)
+    seen, steps = np.nansum(weight * np.diff(rise, axis=0) ** 2, axis=0), np.count_nonzero(weight, axis=0)
+    wander = np.fmax((seen - sampling * (steps + np.sqrt(3 * steps))) / (2 * weight.sum(axis=0)), 0) + WANDER**2
+
+    # That overlooks errors which last for days. The typical value's weeks show how much noise they add.
+    rise, chance = _against_others(*(np.add.reduceat(rows, np.arange(0, len(pairs), 7)) for rows in (pairs, own)))
+    squares = np.nan_to_num(rise**2 / (sampling * chance + wander * 7 ** (-2 * DEMAND.decay)))
+    excess = (squares.sum(axis=0) / np.maximum(np.count_nonzero(squares, axis=0) - 1, 1))[is_known]
+    # More than in proportion, since a few weeks understate errors that last for weeks.
+    more = max(quantile(excess, 0.5), 1) ** 1.5 if excess.size else 1
+    return np.where(is_known, (level, size, predicted, cap, sampling * more, wander * more, total, days), 0)
+
+
+def _against_others(pairs: Floats, errors: Floats) -> tuple[Floats, Floats]:
+    """By period and value: the rise over the other values, and its variance if that of one pair is 1."""
+    others, their_errors = (rows.sum(axis=1, keepdims=True) - rows for rows in (pairs, errors))
+    return rise_of(errors / pairs / np.maximum(their_errors / others, 0.1)), 1 / pairs + 1 / others
 
 
 def by_value(values: list[str], found: list[str], table: Floats) -> Floats:

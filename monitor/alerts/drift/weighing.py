@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -118,5 +119,7 @@ class Weighing:
         own = {value: reference for (name, value), reference in frozen.items() if name == breakdown and reference}
         values = sorted(set(own).union(*(days[start][0] for start in wanted)))
         table = np.stack([by_value(values, *days[start]) for start in wanted], axis=1)
+        is_held = table.any(axis=(0, 1)) | np.array([value in own for value in values], dtype=bool)
+        values, table = list(compress(values, is_held)), table[..., is_held]
         days |= {start: (values, table[:, row]) for row, start in enumerate(wanted)}  # in order for tomorrow
         return Past.of(breakdown, values, table, self.scales, own)
