@@ -62,7 +62,12 @@ def retire(settings: SourceSettings, model: str, state: AlertState, now: float) 
     return run
 
 
-def buckets_needed(settings: SourceSettings) -> int:
-    """How far before the window end an evaluation can look, fixed baselines apart."""
+def rule_reach(settings: SourceSettings) -> int:
+    """How far before the window end the windows and the rules can look, fixed baselines apart."""
     rules = (settings.window_sizes[settings.window_of(r)] + baseline_buckets(settings, r) for r in settings.alerts)
-    return max(settings.longest, timescales_of(settings.bucket.seconds).span + 1 if settings.drift else 0, *rules)
+    return max([settings.longest, *rules])
+
+
+def buckets_needed(settings: SourceSettings) -> int:
+    """The same for a whole evaluation."""
+    return max(rule_reach(settings), timescales_of(settings.bucket.seconds).span + 1 if settings.drift else 0)

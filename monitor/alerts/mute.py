@@ -31,7 +31,8 @@ class MutedBuckets:
         return bool(self.spans)
 
     def covers(self, buckets: Ints) -> Bools:
-        return np.searchsorted(np.ravel(self.spans), buckets, side="right") % 2 == 1
+        inside: Bools = np.searchsorted(np.ravel(self.spans), buckets, side="right") % 2 == 1
+        return inside
 
     def without(self, series: Series) -> Series:
         if not self.spans:

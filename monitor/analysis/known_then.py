@@ -153,9 +153,9 @@ def _growing(
         if ages[whole.at == whole.at.min()].max() > 2 * (timing.lag + bucket)
         else -np.inf
     )
-    finals = {None: {"": history.series}, **history.breakdowns}
+    finals = [(None, {"": history.series}), *history.breakdowns.items()]
     return {
         (by, value): GrowingSeries(settings.grid, final, arrived[by].get(value), timing.lag, loaded_by)
-        for by, values in finals.items()
+        for by, values in finals
         for value, final in values.items()
     }

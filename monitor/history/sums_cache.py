@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from monitor.alerts.evaluate import buckets_needed
+from monitor.alerts.evaluate import buckets_needed, rule_reach
 from monitor.history.breakdowns import BreakdownCache, merge_parts, values_of
 from monitor.metrics.sums import Cell, Floats, Ints, Series
 from monitor.store import bucket_sums
@@ -26,7 +26,7 @@ class ModelSums:
     """One model's newest buckets: as many as its windows and alerts can reach. What is older stays in the store."""
 
     def __init__(self, stored: SourceStore, model: str, reach: int) -> None:
-        self._stored, self.model, self._reach = stored, model, reach
+        self._stored, self.model = stored, model
         self._settings = settings = stored.settings
         self._needed = max(reach, habit_buckets(settings) + settings.shortest)  # scored buckets before the window end
         self._series: Series | None = None
@@ -55,7 +55,7 @@ class ModelSums:
             self._end = found.end
             self._earlier = {end: sums for end, sums in self._earlier.items() if end >= found.end}
             self._trim(self._scored_before(found))
-            self.breakdowns.prune(found.end - self._reach)
+            self.breakdowns.prune(found.end - rule_reach(self._settings))  # `drift` keeps its own older sums
         return found
 
     def stored_windows(self, stop: int, *, waits: bool = True) -> Windows | None:

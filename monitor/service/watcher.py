@@ -24,14 +24,8 @@ from monitor.windows.watch import Look
 log = logging.getLogger(__name__)
 
 _SEED_ROWS = 100_000  # past this many actuals, a sample of the buckets is read
-_STRIDES = (
-    5,
-    11,
-    13,
-    17,
-    19,
-    29,
-)  # each steps through the day and the week, so that the sample has every hour and weekday
+# Each of these steps through the day and the week, so that the sample has every hour and weekday.
+_STRIDES = (5, 11, 13, 17, 19, 29)
 _FEWEST_SPANS, _MOST_SPANS = 14, 200
 
 

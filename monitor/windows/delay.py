@@ -31,8 +31,8 @@ def age_at(delay: Delay, share: float) -> float:
     return next(age for age, come in zip(delay["ages"], delay["shares"], strict=True) if come >= share)
 
 
-def usual_delay(settings: SourceSettings, days: Sequence[Floats]) -> Delay | None:
-    """`days` are histograms. One alone may be a bulk load, so it takes two."""
+def usual_delay(settings: SourceSettings, days: Sequence[Floats], watched: float) -> Delay | None:
+    """`days` are histograms, over `watched` seconds. One alone may be a bulk load, so it takes two."""
     bucket = settings.bucket.seconds
     growing = sorted(_growing_until(settings, day) for day in days)
     if len(days := [day for day in days if day[:, COUNT].any()]) < 2:
@@ -41,7 +41,8 @@ def usual_delay(settings: SourceSettings, days: Sequence[Floats]) -> Delay | Non
     ages = np.array([max(np.average(day[:, AGE], weights=day[:, COUNT]), 0) for day in days])
     limit = 2 * np.sort(ages)[(len(days) - 1) // 2] + bucket
     is_odd = (ages > limit) & ((np.array([day[:, COUNT].sum() for day in days]) >= 20) | (ages == ages.max()))
-    is_odd[-1] &= len(days) > 2  # the first of two may be short only because the model had just begun
+    if len(days) == 2 and days[1][-1, AGE] < watched:  # the first may be quick only because the model had just begun
+        is_odd[1] = False
     rows = by_age(settings.grid, np.concatenate([day for day, odd in zip(days, is_odd, strict=True) if not odd]))
     rows = rows[rows[:, COUNT] > 0]
     shares = rows[:, COUNT].cumsum() / rows[:, COUNT].sum()

@@ -23,7 +23,7 @@ def seed_buckets(settings: SourceSettings, memory: Memory, series: Series, now: 
     held = series.buckets[(actuals_in(series) > 0) & (series.buckets <= settings.grid.bucket(now))]
     if not len(held) or memory.get("since", now) - settings.grid.start(held[0]) < day_length(settings):
         return held[:0]
-    return held[held > held[-1] - habit_buckets(settings)]
+    return held[held.searchsorted(held[-1] - habit_buckets(settings), side="right") :]
 
 
 def seeded(
@@ -57,7 +57,7 @@ def _lapses(settings: SourceSettings, memory: Memory, arrivals: Arrivals, now: f
     """As they would have been seen just before the largest loads of late actuals."""
     delay, bucket = memory["delay"], settings.bucket.seconds
     buckets, row = np.unique(arrivals.bucket, return_inverse=True)
-    ends, final = bucket_ends(settings.grid, buckets), np.bincount(row, arrivals.actuals)
+    ends, final = bucket_ends(settings.grid, buckets), np.bincount(row, arrivals.actuals).astype(float)
     slots, slot = np.unique(arrivals.at // bucket, return_inverse=True)
     lateness = np.bincount(slot, arrivals.actuals * np.maximum(arrivals.at - ends[row] - bucket, 0))
     lateness[now - slots * bucket > max(30 * DAY, 4 * delay["ages"][-1])] = 0  # they would be forgotten at once
@@ -67,7 +67,7 @@ def _lapses(settings: SourceSettings, memory: Memory, arrivals: Arrivals, now: f
     for load in order[np.sort(firsts)[:_WORST_DAYS]]:
         own = np.flatnonzero(slot == load)
         then = float(arrivals.at[own[arrivals.bucket[own].argmin()]])
-        come, over = np.bincount(row, arrivals.actuals * (arrivals.at < then)), ends <= then
+        come, over = np.bincount(row, arrivals.actuals * (arrivals.at < then)).astype(float), ends <= then
         runs = Filling.of(delay, bucket, then - ends[over], final[over], come[over], memory["basis"]).runs()
         if run := max(runs, key=lambda run: run.length, default=None):
             ended = then - run.ended

@@ -101,7 +101,10 @@ def learn(settings: SourceSettings, memory: Memory, series: Series, now: float) 
     days = {number: rows for number, was_overdue, rows in memory.get("days", []) if not was_overdue}
     if len(days) > 2:  # a day that has just begun is not like the others
         days.pop(today, None)
-    if len(days) < 2 or not (delay := usual_delay(settings, [np.array(rows) for rows in days.values()])):
+    if len(days) < 2:
+        return
+    watched = (max(days) - min(days) + 1) * day_length(settings)
+    if not (delay := usual_delay(settings, [np.array(rows) for rows in days.values()], watched)):
         return
     grid, bucket = settings.grid, settings.bucket.seconds
     full = series.between(grid.first, grid.bucket(now - max(age_at(delay, 0.95), usual_lapse(memory, bucket, now))))
@@ -140,8 +143,9 @@ def _timing(settings: SourceSettings, memory: Memory, lapse: float, now: float, 
     is_prompt = slow <= window / 24
     waits = settings.settle is None and (grows or not (is_prompt or delay["is_alike"]))
     lag = max(delay["wait"], delay["growing"] or 0, 0) if waits else max(age_at(delay, 0.5), 0)
-    # The least lapse that is allowed for is some grace for `overdue`, which a complete window need not wait out.
-    wait = max(lag, 0 if waits else slow, lapse if lapse > lag + settings.bucket.seconds or not waits else 0)
+    wait = lag if waits else max(slow, 0)
+    if not waits or lapse > wait + settings.bucket.seconds:  # a lapse within a bucket of it is only `overdue`'s grace
+        wait = max(wait, lapse)
     settled = max(settings.grid.bucket(now - wait), before.settled if before else settings.grid.first)
     if waits and end is not None and not (before and before.waits):
         settled = max(settled, min(end, settings.grid.bucket(now)))  # starting to wait does not move the end back

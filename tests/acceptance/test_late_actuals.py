@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from pytest import approx
 
+from monitor.service import watcher
 from tests.arrivals import DAY, HOUR, START, Stream, deliveries, stream
 from tests.world import hour, shared
 
@@ -166,6 +167,12 @@ def test_history_that_was_loaded_under_one_stamp_is_no_delay(tables, random):
     data = tables(stream("a bulk load", random, 27, 6))
     for hours in (25 * 24 + 12, 26 * 24 + 12, 27 * 24):
         assert (data.at(hours).behind, data.firing) == (0, [])
+
+
+def test_a_history_too_large_to_read_again_is_sampled(project, any_db, random, monkeypatch):
+    monkeypatch.setattr(watcher, "_SEED_ROWS", 500)
+    data = Tables(project, any_db, deliveries(random, 14, hourly=10), drift=False).at(14 * 24)
+    assert data.gauge("actuals_delay_seconds", None) == approx(48 * HOUR, rel=0.15)
 
 
 def test_a_silent_model_is_stale_despite_a_row_from_1970_and_raises_nothing_else(tables, random):
