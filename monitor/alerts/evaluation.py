@@ -1,7 +1,7 @@
 """What the kinds of alert read, and what they write, while one model is evaluated."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypedDict
 
@@ -10,6 +10,7 @@ from monitor.alerts.incident import Incident
 from monitor.alerts.inputs.state import ColumnStatus, InputsMemory
 from monitor.alerts.mute import MutedBuckets
 from monitor.config import SourceSettings
+from monitor.histograms.counts import Counts
 from monitor.metrics.sums import Floats, Ints, Series, Sums
 from monitor.windows import Tail
 from monitor.windows.memory import Memory
@@ -25,6 +26,10 @@ class History(Protocol):
 
     def over(self, breakdown: str | None, starts: Ints, stops: Ints) -> tuple[list[str], Floats]:
         """The breakdown's values (or just ""), and the sums for each range of buckets and each value."""
+
+    @property
+    def errors(self) -> Callable[[int, int], Counts]:
+        """Gives the histograms of a range of buckets, for percentiles."""
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,10 @@ from monitor.alerts.mute import MutedBuckets
 from monitor.base.times import DAY
 from monitor.config import Period, Rule, SourceSettings
 from monitor.config.rules import SHARES
+from monitor.histograms.percentiles import with_percentiles
 from monitor.metrics import early
 from monitor.metrics.definition import Metric
+from monitor.metrics.percentiles import is_percentile
 from monitor.metrics.sums import Floats, Ints, Sums
 from monitor.windows import Tail
 
@@ -112,6 +114,10 @@ def _sums_over(
         sums = reduce(run.settings.catalog.layout.merge, np.split(sums, len(gaps)))
     else:
         values, sums = history.over(rule.by, starts, stops)
+    if is_percentile(rule.metric):
+        errors = history.errors(int(starts.min()), int(stops.max()))
+        errors = errors[~muted.covers(errors["bucket"])]
+        sums = with_percentiles(run.settings, sums[:, 0], errors, starts, stops)[:, None]
     if gone := [a.value for a in run.open.values() if a.name == rule.name and a.value not in values]:
         values, sums = values + gone, np.pad(sums, ((0, 0), (0, len(gone)), (0, 0)))
     by_kind = {}

@@ -1,7 +1,8 @@
 """When the rules and `drift` would have fired, by the daemon's own evaluation at each stored bucket's end."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from statistics import median
 from typing import Any
 
@@ -12,11 +13,12 @@ from monitor.alerts.evaluate import evaluate
 from monitor.alerts.evaluation import AlertState, Moments
 from monitor.base.times import roughly
 from monitor.config import SourceSettings
+from monitor.histograms.counts import NOTHING, Counts
 from monitor.history.breakdowns import series_by_value
 from monitor.history.newest import replay_newest
 from monitor.history.sums_cache import timing_of
 from monitor.metrics.sums import Floats, Ints, Series
-from monitor.store import bucket_sums
+from monitor.store import bucket_sums, histograms
 from monitor.store.source_store import SourceStore
 from monitor.windows import Timing, eligible_before, window_ends
 from monitor.windows.arrivals import bucket_ends
@@ -28,6 +30,7 @@ _MOST_CELLS = 200_000  # moments times breakdown values in one step, which bound
 class WholeHistory:
     series: Series
     breakdowns: dict[str, dict[str, Series]]
+    errors: Callable[[int, int], Counts] = lambda start, stop: NOTHING
 
     def over(self, breakdown: str | None, starts: Ints, stops: Ints) -> tuple[list[str], Floats]:
         by_value = {"": self.series} if breakdown is None else self.breakdowns[breakdown]
@@ -43,7 +46,7 @@ def whole_history(stored: SourceStore, model: str, now: float) -> WholeHistory:
     names = {rule.by for rule in settings.alerts if rule.by and rule.covers(model)}
     names |= set(settings.breakdowns if settings.drift else ())
     breakdowns = {name: series_by_value(stored, model, name, *span) for name in names}
-    return WholeHistory(bucket_sums.series(stored, model, *span), breakdowns)
+    return WholeHistory(bucket_sums.series(stored, model, *span), breakdowns, partial(histograms.counts, stored, model))
 
 
 def backtest(stored: SourceStore, model: str, now: float) -> list[Alert]:

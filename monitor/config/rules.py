@@ -10,6 +10,7 @@ from monitor.config.alerts import BUILT_IN, AlertOptions, Period, matches
 from monitor.config.values import Misplaced, Number, OneOrMore, Span
 from monitor.metrics import KEYS, Catalog, early
 from monitor.metrics.definition import Metric
+from monitor.metrics.percentiles import is_percentile
 
 SHARES = ("matched", "interval_coverage")
 _NEEDS = {
@@ -70,11 +71,13 @@ class Rule(AlertOptions):
         return matches(model, self.models)
 
     def find_metric(self, catalog: Catalog) -> Metric:
-        if self.metric not in KEYS:
-            raise Misplaced("metric", f'unknown metric "{self.metric}". {did_you_mean(self.metric, KEYS)}')
+        if self.metric not in (keys := KEYS + early.KEYS) and not is_percentile(self.metric):
+            raise Misplaced("metric", f'unknown metric "{self.metric}". {did_you_mean(self.metric, keys)}')
         candidates = [metric for metric in (*catalog.metrics, *early.METRICS) if metric.key == self.metric]
         if not candidates:
-            raise Misplaced("metric", f"{self.metric} needs {_NEEDS[self.metric]}")
+            raise Misplaced(
+                "metric", f"{self.metric} needs {_NEEDS.get(self.metric, 'its number among the `percentiles`')}"
+            )
         chosen = [metric for metric in candidates if self.interval in (None, metric.interval)]
         if len(chosen) != 1:
             intervals = ", ".join(metric.interval for metric in candidates)

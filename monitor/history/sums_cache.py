@@ -1,13 +1,14 @@
 """The recent sums of every model, in memory and in step with the store, so that no cycle has to reload them."""
 
 from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 
 from monitor.alerts.evaluate import buckets_needed, rule_reach
 from monitor.history.breakdowns import BreakdownCache, merge_parts, values_of
 from monitor.metrics.sums import Cell, Floats, Ints, Series
-from monitor.store import bucket_sums
+from monitor.store import bucket_sums, histograms
 from monitor.store.cells import Restatement
 from monitor.store.source_store import SourceStore
 from monitor.windows import Timing, Windows, habit_buckets, windows, without_waiting
@@ -34,6 +35,7 @@ class ModelSums:
         self._end: int | None = None
         self._older: dict[tuple[int, int], Floats] = {}
         self._earlier: dict[int, Floats] = {}
+        self.errors = partial(histograms.counts, stored, model)
         self.breakdowns = BreakdownCache(stored, model)
         self._nothing = merge_parts(stored.layout, [])
 

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from monitor.alerts.source_down import SOURCE_DOWN
 from monitor.export.snapshot import ModelStatus
 from monitor.history.histograms import HistogramCache
 from monitor.history.newest import Newest
+from monitor.history.percentiles import with_stored_percentiles
 from monitor.history.sums_cache import SumsCache
 from monitor.metrics.sums import Floats
 from monitor.service.watcher import Watcher
@@ -196,6 +197,10 @@ class Evaluator:
             return None
         if model.trend is None or not before or before.windows.end != found.end:
             model.trend = self._trend(name, found)
+        if self.settings.percentiles:
+            ends = np.full(len(found.sums), found.end)
+            starts = ends - list(self.settings.window_sizes.values())
+            found = replace(found, sums=with_stored_percentiles(self._stored, name, found.sums, starts, ends))
         alerts = tuple(model.state.open.values())
         self.statuses[name] = ModelStatus(
             found,
