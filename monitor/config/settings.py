@@ -18,6 +18,7 @@ from monitor.config.rules import Rule
 from monitor.config.tables import Actuals, Forecast, Predictions, Table
 from monitor.config.values import WEEKDAYS, Address, Column, Misplaced, OneOrMore, Section, Span, Url, Weekday, Zone
 from monitor.metrics import Catalog, early
+from monitor.metrics.percentiles import is_percentile
 
 _DEFAULT_WINDOWS = tuple(Duration.parse(text) for text in ("24h", "7d", "30d"))
 
@@ -45,7 +46,7 @@ class SourceSettings(Section):
     retire_after: Span | None = None
     max_values: int = Field(20, ge=1, le=1000)
     forecast: Forecast | None = None
-    percentiles: OneOrMore[Annotated[float, Field(gt=0, lt=100)]] = Field((), max_length=10)
+    percentiles: OneOrMore[Annotated[float, Field(ge=0.01, le=99.999)]] = Field((), max_length=10)
     drift: Switch = AlertOptions()
     inputs: Switch = AlertOptions()
     overdue: Switch = AlertOptions()
@@ -95,6 +96,7 @@ class SourceSettings(Section):
             benchmark=bool(self.forecast and self.forecast.benchmark),
             matched=self.predictions.time is not None,
             weighted=self.predictions.weight is not None,
+            percents=self.percentiles,
             fills_actuals=self.actuals.missing is not None,
         )
 
@@ -232,6 +234,7 @@ class SourceSettings(Section):
 
     @model_validator(mode="after")
     def _check_rules(self) -> Self:
+        _refuse_repeats("percentiles", "percentile", (f"{percent:g}" for percent in self.percentiles))
         _refuse_repeats("alerts", "rule", (rule.name for rule in self.alerts))
         names = self.alert_names
         for position, mute in enumerate(self.mute):
@@ -244,6 +247,8 @@ class SourceSettings(Section):
             try:
                 rule.find_metric(self.catalog)
                 self.window_of(rule)
+                if rule.by and is_percentile(rule.metric):
+                    raise Misplaced("by", "percentiles are kept for whole models only")
                 if rule.by and rule.metric in early.KEYS and self.predictions.issued:
                     raise Misplaced("by", f"{rule.metric} goes by the issue time, for which no breakdown is kept")
                 if rule.by is not None and rule.by not in self.breakdowns:

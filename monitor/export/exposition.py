@@ -7,7 +7,7 @@ from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from monitor import __version__
-from monitor.export.gauges import FIRING, HELP, PREFIX, source_alert_line
+from monitor.export.gauges import FIRING, PREFIX, help_for, source_alert_line
 from monitor.export.snapshot import Snapshot
 
 _PROCESS = ProcessCollector(registry=None)
@@ -49,7 +49,7 @@ class Health:
 
 def exposition(snapshots: Sequence[Snapshot], *, is_leader: bool) -> list[bytes]:
     pieces = [generate_latest(Health(snapshots, is_leader))]
-    for family, text in HELP.items():
+    for family, text in help_for(snapshot.settings for snapshot in snapshots).items():
         samples = [lines for snapshot in snapshots if (lines := snapshot.gauges.get(family))]
         samples += map(source_alert_line, snapshots) if family == FIRING else []
         if samples:

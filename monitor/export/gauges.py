@@ -15,7 +15,7 @@ from monitor.config import SourceSettings
 from monitor.export.snapshot import ModelStatus, Snapshot
 from monitor.history.breakdowns import Parts, gauge_values
 from monitor.history.sums_cache import SumsCache
-from monitor.metrics import Catalog, early
+from monitor.metrics import Catalog, early, percentiles
 from monitor.metrics.definition import Metric
 from monitor.metrics.sums import Label, Sums
 from monitor.windows import Windows
@@ -50,6 +50,12 @@ HELP = {
 }
 
 
+def help_for(sources: Iterable[SourceSettings]) -> dict[str, str]:
+    """`HELP`, and the same for the percentiles that these sources have."""
+    own = (metric for settings in sources for metric in percentiles.metrics(settings.percentiles))
+    return HELP | {family(metric): f"{metric.help}, over the window." for metric in own}
+
+
 def escape(text: str) -> str:
     return text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
 
@@ -67,7 +73,7 @@ class SourceGauges:
         self._alert_heads: dict[str, dict[Subject, str]] = {}
         self._drawn: dict[str, Windows] = {}  # the windows that each model's lines show
         self._columns: dict[str, tuple[ColumnStatus, ...]] = {}  # and the columns
-        self._lines: dict[str, dict[str, str]] = {family: {} for family in HELP}
+        self._lines: dict[str, dict[str, str]] = {family: {} for family in help_for([settings])}
         self._joined: dict[str, bytes] = {}
         self._rewritten: set[str] = set()  # the families that must be joined anew
 
@@ -77,7 +83,7 @@ class SourceGauges:
         for model in changed.keys() - shown.keys():
             for kept in (self._heads, self._alert_heads, self._drawn, self._columns):
                 kept.pop(model, None)
-            self._put(model, dict.fromkeys(HELP, ""))
+            self._put(model, dict.fromkeys(self._lines, ""))
         moved = {model: s.windows for model, s in shown.items() if s.windows is not self._drawn.get(model)}
         for model, lines in self._windows(moved).items():
             if self.settings.breakdowns:

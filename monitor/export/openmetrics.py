@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from monitor.export.gauges import HELP, family, label_text
+from monitor.export.gauges import family, help_for, label_text
 from monitor.history.report import Block
 
 
 def backfill(blocks: Sequence[Block], extra_labels: Mapping[str, str], now: float) -> Iterator[str]:
     """Each block must hold one window, in time order. A bucket that has not ended is left to the live scrape."""
-    for name, help_text in HELP.items():
+    for name, help_text in help_for({block.settings.name: block.settings for block in blocks}.values()).items():
         header = f"# HELP {name} {help_text}\n# TYPE {name} gauge\n"
         for block in blocks:
             for metric in block.settings.catalog.metrics:

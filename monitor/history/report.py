@@ -11,6 +11,7 @@ from monitor.base.errors import UsageError
 from monitor.base.times import Duration, iso
 from monitor.config import SourceSettings
 from monitor.history.breakdowns import series_by_value
+from monitor.history.percentiles import with_stored_percentiles
 from monitor.history.sums_cache import ModelSums, timing_of
 from monitor.metrics import KEYS, Catalog
 from monitor.metrics.sums import Floats, Ints, Series
@@ -133,7 +134,8 @@ def _blocks(
     settings, span = stored.settings, (int(starts.min()), int(ends.max()))
     times = np.array([[settings.grid.start(bucket) for bucket in edge.tolist()] for edge in (starts, ends)])
     if by is None:
-        yield Block(settings, model, names, times[0].tolist(), times[1].tolist(), totals.over(starts, ends))
+        sums = with_stored_percentiles(stored, model, totals.over(starts, ends), starts, ends)
+        yield Block(settings, model, names, times[0].tolist(), times[1].tolist(), sums)
         return
     for value, series in series_by_value(stored, model, by, *span).items():
         sums = series.over(starts, ends)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
-from monitor.metrics import early, point, quantile, scaled
+from monitor.metrics import early, percentiles, point, quantile, scaled
 from monitor.metrics.definition import Metric, Term
 from monitor.metrics.sums import Floats, Layout, Sums
 
@@ -41,6 +41,7 @@ class Catalog:
         matched: bool = True,
         weighted: bool = False,
         fills_actuals: bool = False,
+        percents: Sequence[float] = (),
     ) -> Self:
         metrics = list(point.METRICS)
         if season:
@@ -50,6 +51,7 @@ class Catalog:
             metrics.append(scaled.rmae(has_owa=season, per_series=per_series_scale))
         if levels:
             metrics += [quantile.pinball(levels, in_rows=levels_in_rows), *quantile.coverages(levels)]
+        metrics += percentiles.metrics(percents)
         if matched:
             metrics.append(point.MATCHED)
         return cls(tuple(metrics), weighted, fills_actuals, adds_lines)
@@ -89,4 +91,4 @@ class Catalog:
         } | {term.reason: sums["n"] - sums[f"{term.name}_n"] for term in self.terms if term.reason}
 
 
-KEYS = tuple(metric.key for metric in Catalog.of(levels=(0.1, 0.9), season=True, benchmark=True).metrics) + early.KEYS
+KEYS = tuple(metric.key for metric in Catalog.of(levels=(0.1, 0.9), season=True, benchmark=True).metrics)
