@@ -1,4 +1,7 @@
-"""A generated, live database of delivery time predictions, in which one model degrades in one city."""
+"""A generated, live database of delivery time predictions, with two incidents.
+
+One model degrades in one city. Another loses a feature, long before its actuals can show the harm.
+"""
 
 import shlex
 import sqlite3
@@ -7,10 +10,13 @@ import threading
 import time
 from contextlib import closing
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from monitor.base.errors import UsageError
+from monitor.metrics.sums import Bools, Floats
 
 _MARK = "# Written by `model-monitor demo`."
 _CONFIG = f"""{_MARK} Time runs fast here: real sources have buckets of an hour or a day.
@@ -18,7 +24,8 @@ interval: 1s
 sources:
   - name: demo
     url: sqlite:///deliveries.db
-    predictions: {{table: predictions, key: order_id, time: created_at, value: minutes, model: model, arrived: id}}
+    predictions:
+      {{table: predictions, key: order_id, time: created_at, value: minutes, model: model, arrived: id, features: [km]}}
     actuals: {{table: deliveries, key: order_id, value: minutes, arrived: id}}
     segments: [city]
     bucket: 2s
@@ -29,17 +36,29 @@ sources:
 _SCHEMA = """
 PRAGMA journal_mode = WAL;
 CREATE TABLE predictions (
-    id INTEGER PRIMARY KEY, order_id INTEGER NOT NULL, model TEXT NOT NULL, city TEXT, created_at REAL, minutes REAL
+    id INTEGER PRIMARY KEY, order_id INTEGER NOT NULL, model TEXT NOT NULL, city TEXT, km REAL, created_at REAL,
+    minutes REAL
 );
 CREATE TABLE deliveries (id INTEGER PRIMARY KEY, order_id INTEGER NOT NULL UNIQUE, minutes REAL);
 CREATE UNIQUE INDEX one_per_model ON predictions (order_id, model);
 CREATE INDEX by_time ON predictions (created_at);
 """
 _ERRORS = {"eta-boosted": 3.0, "eta-linear": 4.5, "eta-neural": 3.3}  # each model's standard deviation, in minutes
-_CITIES = {"Lisbon": 24.0, "Madrid": 31.0, "Oslo": 27.0, "Vienna": 22.0}  # each city's usual delivery time
+_CITIES = {"Lisbon": 8.0, "Madrid": 10.5, "Oslo": 9.0, "Vienna": 7.5}  # each city's usual distance
+_MINUTES_A_KM = 3
 _AFFECTED = "eta-boosted", "Oslo"
-_ORDERS_PER_SECOND, _HISTORY, _DELAY = 10, 2400, 2
+_FREIGHT = "eta-freight"  # a model with orders of its own, whose actuals are slow
+_ORDERS_PER_SECOND, _HISTORY, _DELAY, _FREIGHT_DELAY = 10, 2400, 2, 180
 _HEALTHY, _DEGRADED, _PERIOD = 12, 150, 900  # seconds: before the first incident, of each, and from one to the next
+_FEATURE_BREAKS = 30  # seconds before the second incident
+
+
+class _Orders(NamedTuple):
+    ids: list[int]
+    times: Floats
+    cities: NDArray[np.str_]
+    km: Floats  # NaN is stored as NULL
+    minutes: Floats
 
 
 class Demo:
@@ -77,8 +96,9 @@ class Demo:
         command = shlex.quote(sys.argv[0]) if sys.argv[0].endswith("model-monitor") else "model-monitor"
         config = shlex.quote(str(self.config))
         return (
-            f"\nThree models predict delivery times. In {_HEALTHY} seconds, {_AFFECTED[0]} starts to get "
-            f"{_AFFECTED[1]} wrong.\nNo threshold is set: watch `drift` fire below. Stop with Ctrl-C.\n\n"
+            f"\nFour models predict delivery times. In {_HEALTHY} seconds, {_AFFECTED[0]} starts to get "
+            f"{_AFFECTED[1]} wrong.\nIn {_FEATURE_BREAKS}, {_FREIGHT} loses its feature `km`, and its actuals take "
+            f"{_FREIGHT_DELAY} seconds.\nNo threshold is set: watch `drift` and `inputs` fire. Stop with Ctrl-C.\n\n"
             f"  Status page  {url}/?live=1\n  Gauges       {url}/metrics\n"
             f"  Figures      {command} report -c {config}\n"
             f"  The cause    {command} explain {_AFFECTED[0]} -c {config}\n"
@@ -91,22 +111,41 @@ class Demo:
 
     def _write(self, database: sqlite3.Connection) -> None:
         now, random = time.time(), self._random
-        times = np.sort(random.uniform(self._written, now, random.poisson((now - self._written) * _ORDERS_PER_SECOND)))
-        orders = (self._orders + np.arange(len(times))).tolist()
-        cities = random.choice(list(_CITIES), len(times))
-        actual = np.array([_CITIES[city] for city in cities]) * random.lognormal(0, 0.25, len(times))
-        age = times - self._started - _HEALTHY
-        is_hit = (age > 0) & (age % _PERIOD < _DEGRADED) & (cities == _AFFECTED[1])
+        parcels, freight = self._new_orders(now, _DELAY), self._new_orders(now, _FREIGHT_DELAY)
+        is_hit = self._is_incident(parcels, _HEALTHY) & (parcels.cities == _AFFECTED[1])
+        is_broken = self._is_incident(freight, _FEATURE_BREAKS) & (random.random(len(freight.times)) < 0.8)
         with database:
             for model, spread in _ERRORS.items():
-                error = random.normal(0, spread, len(times)) + 14 * is_hit * (model == _AFFECTED[0])
-                rows = zip(orders, cities.tolist(), times.tolist(), (actual + error).round(1).tolist(), strict=True)
-                insert = "INSERT INTO predictions (model, order_id, city, created_at, minutes) VALUES (?, ?, ?, ?, ?)"
-                database.executemany(insert, ((model, *row) for row in rows))
-            # Like real data, a few deliveries are logged without a usable time.
-            logged = np.where(random.random(len(times)) < 0.02, np.inf, actual.round(1))
-            self._undelivered += zip((times + _DELAY).tolist(), orders, logged.tolist(), strict=True)
+                error = random.normal(0, spread, len(parcels.times)) + 14 * is_hit * (model == _AFFECTED[0])
+                _predict(database, model, parcels, parcels.minutes + error)
+            # Without the distance, the model falls back on an average one.
+            guess = np.where(is_broken, 9, freight.km) * _MINUTES_A_KM + random.normal(0, 2, len(freight.times))
+            _predict(database, _FREIGHT, freight._replace(km=np.where(is_broken, np.nan, freight.km)), guess)
+            self._undelivered.sort()
             arrived = [row[1:] for row in self._undelivered if row[0] <= now]
             database.executemany("INSERT INTO deliveries (order_id, minutes) VALUES (?, ?)", arrived)
         del self._undelivered[: len(arrived)]
-        self._written, self._orders = now, self._orders + len(times)
+        self._written = now
+
+    def _new_orders(self, now: float, delay: float) -> _Orders:
+        """Those since the last write, which are to be delivered so many seconds later."""
+        random = self._random
+        count = random.poisson((now - self._written) * _ORDERS_PER_SECOND)
+        times, cities = np.sort(random.uniform(self._written, now, count)), random.choice(list(_CITIES), count)
+        km = (np.array([_CITIES[city] for city in cities]) * random.lognormal(0, 0.25, count)).round(1)
+        orders = _Orders(list(range(self._orders, self._orders + count)), times, cities, km, km * _MINUTES_A_KM)
+        # Like real data, a few deliveries are logged without a usable time.
+        logged = np.where(random.random(count) < 0.02, np.inf, orders.minutes.round(1))
+        self._undelivered += zip((times + delay).tolist(), orders.ids, logged.tolist(), strict=True)
+        self._orders += count
+        return orders
+
+    def _is_incident(self, orders: _Orders, first_after: float) -> Bools:
+        age = orders.times - self._started - first_after
+        return (age > 0) & (age % _PERIOD < _DEGRADED)
+
+
+def _predict(database: sqlite3.Connection, model: str, orders: _Orders, minutes: Floats) -> None:
+    columns = (column.tolist() for column in (orders.cities, orders.km, orders.times, minutes.round(1)))
+    insert = "INSERT INTO predictions (model, order_id, city, km, created_at, minutes) VALUES (?, ?, ?, ?, ?, ?)"
+    database.executemany(insert, ((model, *row) for row in zip(orders.ids, *columns, strict=True)))

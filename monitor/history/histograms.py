@@ -59,7 +59,7 @@ class HistogramCache:
         unlearnt = (present - (GAP - 1) * self._calendar.day) * self._calendar.step
         is_old = bool(len(change)) and change["issued"].min() < unlearnt
         self._changed[model] = self._changed.get(model, False) or is_old
-        if not (held and held.add(change)):
+        if len(change) and not (held and held.add(change)):
             self._models.pop(model, None)
 
     def forget(self, models: Iterable[str]) -> None:

@@ -12,6 +12,7 @@ from monitor.alerts.inputs.check import check_inputs
 from monitor.alerts.inputs.state import InputsCache
 from monitor.alerts.rules import check_rule
 from monitor.histograms.bins import NULL, PREDICTED, PREDICTION
+from monitor.histograms.counts import NOTHING, Counts
 from monitor.history.histograms import HistogramCache
 from monitor.history.sums_cache import SumsCache
 from monitor.metrics import early
@@ -30,6 +31,9 @@ class ByIssueTime:
 
     def over(self, breakdown: str | None, starts: Ints, stops: Ints) -> tuple[list[str], Floats]:
         return [""], self.series.over(starts, stops)[:, None]
+
+    def errors(self, start: int, stop: int) -> Counts:
+        return NOTHING
 
 
 class Newest:

@@ -205,8 +205,7 @@ class HistogramUpdater:
                 after = restated(before, after, rows)
             if before.tobytes() != after.tobytes():
                 changed[model, block] = joined([old[~is_read], after])
-                if part == "inputs":
-                    self._cache.follow(model, before, after, now)
+                self._cache.follow(model, *((before, after) if part == "inputs" else (NOTHING, NOTHING)), now)
         return changed
 
     def _drop_expired(self, progress: ReadProgress) -> None:

@@ -170,7 +170,7 @@ def test_distribution_and_worst_rows_are_those_of_the_data(project, any_db):
     assert list(found["quantiles"].values()) == approx(np.quantile(sizes, levels, method="inverted_cdf"))
     assert found["worst_percent"] == {"pairs": 3, "share": approx((sizes * weights)[worst].sum() / (sizes @ weights))}
     for row, i in zip(found["worst_rows"], worst, strict=True):
-        day = keys[i][1].isoformat() + ("T00:00:00Z" if any_db.kind == "sqlite" else "")  # which has no date type
+        day = keys[i][1].isoformat()
         assert row["key"] == {"shop": keys[i][0], "day": day, "id": keys[i][2]}
         assert (row["error"], row["segments"]) == (approx(errors[i]), {"city": "x"})
         assert row["time"] == hour(int(i) % 24).strftime("%Y-%m-%dT%H:%M:%SZ")
