@@ -38,17 +38,14 @@ def read_past(page: ModelPage, store: Store) -> Past:
         if page.name not in stored.model_ids:
             raise store.fault("no longer holds this model")
         log = alert_log.read(stored, only_open=False, model=page.name)
-        stop = min(
-            span.stop if page.is_pinned else page.status.windows.predictions_end, eligible_before(settings, page.now)
-        )
+        stop = span.stop if page.is_pinned else page.status.windows.predictions_end
+        stop = min(stop, eligible_before(settings, page.now))
         reach = max(stop - span.start, 0) + settings.window_sizes[page.window] + habit_buckets(settings)
         series = bucket_sums.series(stored, page.name, grid.first, stop, newest=reach)
         replayed = _replay(page, stored) if page.is_pinned else []
         causes, departed = read_causes(page, stored), departed_spans(stored, page.name)
     total = settings.catalog.sums(series.layout.merge_all(series.between(*span).values))
-    bands = [
-        Band("muted", start, stop, f"Muted: {mute.reason or 'no reason given'}") for start, stop, mute in page.mutes
-    ]
+    bands = [Band("muted", start, stop, f"Muted {mute.reason}") for start, stop, mute in page.mutes]
     bands += [Band("departed", s.start, s.stop, "The source no longer has these rows") for s in departed if s.counts]
     bands += _bands("replayed", replayed) + _bands("fired", log)
     has_older = bool((series.buckets < span.start).any())

@@ -16,7 +16,7 @@ from monitor.web.freshness import Present
 from monitor.web.query import Query
 
 PAGE_SIZE = 50
-_METRICS = ("n", "mae", "rmse", "bias", "mape", "wape", "mase", "matched")
+_METRICS = ("n", "mae", "rmse", "bias", "mape", "wape", "mase", "rmae", "matched")
 _STATES = ("firing", "pending", "unknown", "no actuals", "learning", "ok", "retired")  # most urgent first
 # Letters whose marks Unicode does not keep apart.
 _PLAIN = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ð": "d", "ħ": "h", "ı": "i", "æ": "ae", "œ": "oe"})

@@ -82,4 +82,4 @@ class Routes:
     def _is_starting(self) -> bool:
         """The gauges can be ready before the models are loaded. A load that has failed is shown as that."""
         snapshots = self._site.snapshots()
-        return not self._site.ready.is_set() or any(s.is_loading and not s.cycles["failure"] for s in snapshots)
+        return not self._site.ready.is_set() or any(s.is_loading and s.is_up is not False for s in snapshots)

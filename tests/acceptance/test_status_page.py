@@ -348,6 +348,7 @@ def test_pages_say_that_the_store_is_down_and_keep_the_last_values(project, sqli
     with postgres.stopped():
         wait_until(lambda: "The store is failing" in http_get(daemon.url))
         page.goto(daemon.url)
+        expect(page.get_by_role("alert")).to_contain_text("The source s is not being updated")
         click(page, "eta")
         expect(page.locator("#problem")).to_contain_text("cannot be shown: store 127.0.0.1/")
         assert table(page, "#figures")["MAE"]["24h"] == "2.000"
