@@ -65,10 +65,6 @@ class Field:
     def sql(self) -> Sql:
         return literal_column(self.code) if self.computed is None else self.computed
 
-    @property
-    def is_plain_number(self) -> bool:
-        return self.kind is Kind.NUMBER and not self.is_decimal
-
     def derived(self, how: str, sql: Sql, kind: Kind) -> "Field":
         """A field of the same table that we compute."""
         return Field(f"{self.code} {self.kind.name} {how}", self.side, None, self.zone, kind, computed=sql)

@@ -1,13 +1,13 @@
 """One column of the key on both sides, in a form in which what names the same thing is equal."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import BigInteger, String, and_, case, cast, func
 
-from monitor.base.sql import ONE, Sql, constant, quoted
+from monitor.base.sql import Sql, constant, quoted
 from monitor.source.db.dialects import Dialect
 from monitor.source.schema.fields import ISO_TIME, NUMBERS, TEXTS, TIMES, Field, Kind
 
@@ -55,20 +55,15 @@ def can_meet(p: Field, a: Field, *, is_time: bool) -> bool:
 
 def comparable(dialect: Dialect, p: Field, a: Field, samples: Samples) -> KeyPart:
     """For a key that is no time."""
-    kinds = {p.kind, a.kind}
-    spell: Callable[[Dialect, Field], Sql]
-    texts = [value for sample in samples for value in sample if isinstance(value, str)]
-    sizes = {len(value) for sample in samples for value in sample if isinstance(value, bytes | memoryview)}
-    is_hex = all(_HEX.fullmatch(text) and len(text.replace("-", "")) / 2 in sizes for text in texts)
-    if len(kinds) == 1 or Kind.UNKNOWN in kinds:
-        return KeyPart(p, a, is_time=False)
-    if kinds & set(_COUNTS):
-        spell = _as_whole_number
-    elif Kind.UUID in kinds or (Kind.BYTES in kinds and is_hex):
-        spell = _as_hex
-    else:
-        return KeyPart(p, a, is_time=False)
-    p, a = (field.derived("as a key", spell(dialect, field), Kind.TEXT) for field in (p, a))
+    kinds, values = {p.kind, a.kind}, [*samples[0], *samples[1]]
+    sizes = {len(value) for value in values if isinstance(value, bytes | memoryview)}
+    texts = [value for value in values if isinstance(value, str)]
+    spells_bytes = bool(sizes) and all(
+        _HEX.fullmatch(text) and len(text.replace("-", "")) / 2 in sizes for text in texts
+    )
+    spell = _as_whole_number if kinds & set(_COUNTS) else _as_hex if Kind.UUID in kinds or spells_bytes else None
+    if spell and len(kinds) > 1 and Kind.UNKNOWN not in kinds:
+        p, a = (field.derived("as a key", spell(dialect, field), Kind.TEXT) for field in (p, a))
     return KeyPart(p, a, is_time=False)
 
 
@@ -77,7 +72,7 @@ def _as_whole_number(dialect: Dialect, field: Field) -> Sql:
     number = field.number(dialect, field.sql)
     is_whole = and_(func.abs(number) < constant(1e15), number == dialect.floor(number))
     whole = case((is_whole, cast(cast(number, BigInteger), String)), else_=cast(field.sql, String))
-    words = {quoted("true"): cast(ONE, String), quoted("false"): quoted("0")}
+    words = {quoted("true"): quoted("1"), quoted("false"): quoted("0")}
     return case(words, value=func.lower(cast(field.sql, String)), else_=whole) if field.kind is Kind.TEXT else whole
 
 

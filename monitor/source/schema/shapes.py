@@ -31,7 +31,12 @@ def model_of_row(names: Sequence[str], like: Field) -> Field:
 
 def number_of_row(dialect: Dialect, fields: Sequence[Field | None]) -> Field:
     """The number in the column of the row's model. A model may have none."""
-    numbers = [None if f is None else f.sql if f.is_plain_number else f.number(dialect, f.sql) for f in fields]
+
+    def number(field: Field) -> Sql:
+        is_plain = field.kind is Kind.NUMBER and not field.is_decimal
+        return field.sql if is_plain else field.number(dialect, field.sql)
+
+    numbers = [number(field) if field else None for field in fields]
     title = f"or {[field and (field.code, field.kind) for field in fields]}"
     return next(filter(None, fields)).derived(title, _by_model(numbers), Kind.NUMBER)
 
