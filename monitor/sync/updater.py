@@ -86,7 +86,7 @@ class Updater:
 
     def _reach_of(self, changed_rows: Mapping[Side, Sql]) -> tuple[list[BucketRange], list[BucketRange]]:
         """Of all of them, and of those that are predictions."""
-        predictions = {side: rows for side, rows in changed_rows.items() if side == "p"}
+        predictions: dict[Side, Sql] = {side: rows for side, rows in changed_rows.items() if side == "p"}
         return self.source.tracker.reach_of(changed_rows), self.source.tracker.reach_of(predictions)
 
     def _follow_stamps(self, now: float, recent: Callable[[], Sequence[BucketRange]]) -> None:
