@@ -107,7 +107,7 @@ class Postgres(Dialect):
 
     def export(self, connection: Connection, statement: Select[Any]) -> Iterator[Batch]:
         """By COPY, which makes no Python object of any value."""
-        described = connection.execute(statement.where(false())).cursor.description
+        described: Any = connection.execute(statement.where(false())).cursor.description
         types = [_EXPORTED_TYPES.get(column[1], "VARCHAR") for column in described]
         columns = zip(statement.subquery().c, types, strict=True)
         compiled = select(*(cast(own, String) if kind == "VARCHAR" else own for own, kind in columns)).compile(

@@ -85,7 +85,7 @@ class SQLite(Dialect):
         clean = func.replace(text, quoted(".999"), quoted(".000"))
         cut = func.length(clean) - constant(2)
         with_colon = func.substr(clean, ONE, cut).concat(quoted(":")).concat(func.substr(clean, constant(-2)))
-        seconds = func.coalesce(
+        seconds: Sql = func.coalesce(
             _whole_seconds(clean),
             _whole_seconds(clean.concat(quoted(":00"))),  # +02
             _whole_seconds(with_colon),  # +0200
