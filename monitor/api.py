@@ -17,6 +17,7 @@ from monitor.config import Settings, SourceSettings
 from monitor.config.alerts import matches
 from monitor.history import report
 from monitor.history.report import Block, Row
+from monitor.metrics import percentiles
 from monitor.store import alert_log
 from monitor.store.database import Store
 from monitor.store.source_store import SourceStore
@@ -57,6 +58,11 @@ class Api:
 
     def __init__(self, settings: Settings, store: Store, warn: Callable[[str], None] = log.warning) -> None:
         self.settings, self.store, self._warn = settings, store, warn
+
+    @property
+    def percentile_keys(self) -> list[str]:
+        percents = {percent for source in self.settings.sources for percent in source.percentiles}
+        return [metric.key for metric in percentiles.metrics(sorted(percents))]
 
     def report(
         self,

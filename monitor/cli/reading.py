@@ -26,8 +26,6 @@ from monitor.cli.options import (
     refuse,
 )
 from monitor.cli.output import Format, Row, emit, write_table
-from monitor.config import Settings
-from monitor.metrics import percentiles
 
 log = logging.getLogger(__name__)
 _METRIC_COLUMNS = (
@@ -58,7 +56,7 @@ def report(
     """Each model's metrics, from the store."""
     with asking(config) as api:
         rows = api.report(window=window, by=by, at=at, model=model or (), source=source, sort=sort, top=top)
-        _emit_figures(api.settings, rows, form, sort and sort.lower())
+        _emit_figures(rows, api.percentile_keys, form, sort and sort.lower())
 
 
 def history(
@@ -80,7 +78,7 @@ def history(
         if form == HistoryFormat.openmetrics:
             sys.stdout.writelines(backfill(list(blocks), {"job": job} if job else {}, time.time()))
         else:
-            _emit_figures(api.settings, rows_of(blocks), form)
+            _emit_figures(rows_of(blocks), api.percentile_keys, form)
 
 
 def alerts(
@@ -118,9 +116,8 @@ def backtest(
         write_table(summaries)
 
 
-def _emit_figures(settings: Settings, rows: Iterator[Row], form: str, sorted_by: str | None = None) -> None:
-    percents = sorted({percent for source in settings.sources for percent in source.percentiles})
-    if keys := [metric.key for metric in percentiles.metrics(percents)]:  # the same columns for every source
+def _emit_figures(rows: Iterator[Row], keys: list[str], form: str, sorted_by: str | None = None) -> None:
+    if keys:  # every source's percentiles, so that all rows have the same columns
         rows = ({k: v for k, v in row.items() if k not in keys} | {key: row.get(key) for key in keys} for row in rows)
     first = next(rows, None)
     columns = list(dict.fromkeys((*_METRIC_COLUMNS, *keys, *filter(None, [sorted_by]))))
