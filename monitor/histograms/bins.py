@@ -53,6 +53,10 @@ class BinnedColumn:
     is_identifier: bool = False  # text that hardly repeats, of which only the NULLs are counted
     scales: dict[str, Scale] = field(default_factory=dict)  # of numbers, by model
 
+    def lower_edge(self, model: str, number: int) -> float:
+        centre, spread, detail = self.scales[model]
+        return centre + math.copysign(math.expm1(abs(number) / detail), number) * spread
+
     def admit(self, rows: Mapping[str, float]) -> dict[str, int]:
         """Each category's bin, given its rows in one read. New ones get bins while there is room, largest first."""
         self.is_identifier |= len(rows) > max(4 * MAX_CATEGORIES, sum(rows.values()) * 0.9)
@@ -89,10 +93,6 @@ class Bins:
         numbers = {column.identity: number for number, column in enumerate(self.columns)}
         features = settings.predictions.features if settings.built_in("inputs") else ()
         return [(PREDICTION, PREDICTION_NAME), *((numbers[f.sql or f.name], str(f)) for f in features)]
-
-    def lower_edge(self, column: int, model: str, number: int) -> float:
-        centre, spread, detail = self.columns[column].scales[model]
-        return centre + math.copysign(math.expm1(abs(number) / detail), number) * spread
 
 
 def _is_number(text: str) -> bool:

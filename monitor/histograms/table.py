@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from monitor.config import SourceSettings
-from monitor.histograms.bins import COARSE, NULL, ODD, Bins
+from monitor.histograms.bins import COARSE, NULL, ODD, BinnedColumn, Bins
 from monitor.histograms.counts import Counts
 from monitor.metrics.sums import Bools, Floats, Ints
 
@@ -49,31 +49,46 @@ class Histograms:
     step: int
     first: int  # the step of row 0
     fine: Places
-    counts: NDArray[np.float32]
+    counts: NDArray[Any]
     additions: int = 0  # how often `add` has changed the counts
 
     @classmethod
     def of(cls, settings: SourceSettings, model: str, bins: Bins, counts: Counts, step: int, steps: range) -> Self:
         watched = bins.watched(settings)
         is_inside = (counts["issued"] >= steps.start * step) & (counts["issued"] < steps.stop * step)
-        counts = counts if is_inside.all() else counts[is_inside]
-        codes = np.union1d(_codes(watched, counts)[1], np.arange(len(watched)) * _COLUMN + NULL)
+        counts, own = _codes(watched, counts if is_inside.all() else counts[is_inside])
+        codes = np.union1d(own, np.arange(len(watched)) * _COLUMN + NULL)
         is_number = np.array([model in bins.columns[number].scales for number, _ in watched])
         fine = Places(codes, is_number, np.ones(len(watched), dtype=np.int64))
-        made = cls(model, bins, watched, step, steps.start, fine, np.zeros((len(steps), len(codes)), np.float32))
-        made.add(counts)
-        return made
+        matrix = _as_matrix(
+            counts, counts["issued"] // step - steps.start, codes.searchsorted(own), (len(steps), len(codes))
+        )
+        # In as few bytes as leave a busier step some room.
+        return cls(
+            model, bins, watched, step, steps.start, fine, matrix.astype(np.min_scalar_type(2 * int(matrix.max())))
+        )
 
     def add(self, counts: Counts) -> bool:
         """Returns False, and changes nothing, if some count has no room here."""
         counts, codes = _codes(self.watched, counts)
-        rows, at = counts["issued"] // self.step - self.first, self.fine.codes.searchsorted(codes)
-        is_outside = (rows < 0) | (rows >= len(self.counts))
-        if (is_outside | (self.fine.codes.take(at, mode="clip") != codes)).any():
+        rows, places = counts["issued"] // self.step - self.first, self.fine.codes.searchsorted(codes)
+        if not len(rows):
+            return True
+        if (
+            rows.min() < 0
+            or rows.max() >= len(self.counts)
+            or (self.fine.codes.take(places, mode="clip") != codes).any()
+        ):
             return False
-        np.add.at(self.counts.reshape(-1), rows * self.counts.shape[1] + at, counts["amount"].astype(np.float32))
-        self.additions += 1
+        touched = self.counts[rows.min() : rows.max() + 1]
+        sums = touched + _as_matrix(counts, rows - rows.min(), places, touched.shape)
+        if sums.min() < 0 or sums.max() > np.iinfo(touched.dtype).max:
+            return False
+        touched[:], self.additions = sums, self.additions + 1
         return True
+
+    def column_at(self, position: int) -> BinnedColumn:
+        return self.bins.columns[self.watched[position][0]]
 
     @property
     def coarse(self) -> Places:
@@ -90,7 +105,7 @@ class Histograms:
 
     @cached_property
     def _merging(self) -> tuple[Places, Ints]:
-        fine, scales = self.fine, (self.bins.columns[number].scales.get(self.model) for number, _ in self.watched)
+        fine, scales = self.fine, (self.column_at(at).scales.get(self.model) for at in range(len(self.watched)))
         widths = np.array([scale[2] // COARSE if scale else 1 for scale in scales])
         merged = np.where(fine.is_value, fine.bin // widths[fine.column], fine.bin)
         codes, starts = np.unique(fine.column * _COLUMN + merged, return_index=True)
@@ -106,3 +121,7 @@ def _codes(watched: list[tuple[int, str]], counts: Counts) -> tuple[Counts, Ints
     if (position < 0).any():
         counts, position = counts[position >= 0], position[position >= 0]
     return counts, position * _COLUMN + counts["bin"]
+
+
+def _as_matrix(counts: Counts, rows: Ints, places: Ints, shape: tuple[int, ...]) -> Floats:
+    return np.bincount(rows * shape[1] + places, counts["amount"], shape[0] * shape[1]).round().reshape(shape)

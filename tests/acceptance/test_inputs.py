@@ -89,7 +89,8 @@ def test_a_broken_feature_is_named_in_plain_words_and_its_values_stay_out_of_gau
     project.configure(predictions=PREDICTIONS | {"features": ["carrier", "distance"]}).cycle(hour(21 * DAY))
     (alert,) = logged(project)
     assert alert["value"] == "distance"
-    assert alert["summary"].startswith("distance is NULL in ")
+    assert alert["summary"].startswith("distance is NULL in 3")
+    assert "of rows, against a usual 0% (over 2" in alert["summary"]
     gauges = project.gauges()
     assert gauges.value("input_null_ratio", column="distance") == pytest.approx(broken.distance.isna().mean())
     assert gauges.value("input_score", column="distance") > 1 > gauges.value("input_score", column="carrier")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -83,6 +84,8 @@ class _Judge:
                     if self._scorer is not scorer:  # an incident began or ended, which changes the usual
                         break
             self._scores, ends = by_column[i], ends[i + 1 :]
+            if not len(ends) and (alert := self._alert) and alert.fired_at == time_of(int(self._buckets[end])):
+                self._tell_anew(alert, changes, end, scores[:, i])
         self._learnt.keep(self._histograms.first // self._calendar.day, math.inf)
         # What began and ended at one moment lies in the past, and is no news.
         passed = {(a.key, a.fired_at) for a in changes if a.fired_at == a.resolved_at}
@@ -94,11 +97,11 @@ class _Judge:
     def statuses(self) -> tuple[ColumnStatus, ...]:
         if not len(self._held):
             return ()
-        histograms, compared = self._histograms, self._scorer.past.compare(self._held[-1:] + 1)
-        now, usual = histograms.coarsen(compared.now[1, 0]), histograms.coarsen(compared.usual[0, 1, 0])
+        end, places = int(self._held[-1]) + 1, self._histograms.fine
+        day = self._histograms.counts[max(end - self._calendar.day, 0) : end].sum(axis=0, dtype=np.float64)
         with np.errstate(invalid="ignore"):
-            nulls = (now[histograms.coarse.starts] / histograms.coarse.total(now)).tolist()
-        views = [ColumnView(histograms, position, now, usual) for position in range(len(nulls))]
+            nulls = (day[places.starts] / places.total(day)).tolist()
+        views = [ColumnView(self._scorer.past, position, end) for position in range(len(nulls))]
         return tuple(map(ColumnStatus, self._names, self._scores.tolist(), [*nulls, math.nan], [*views, None]))
 
     def _ends_to_judge(self) -> Ints:
@@ -143,6 +146,16 @@ class _Judge:
         self._alert = alert if alert and alert.is_open else None
         self._remember(incident, bucket, is_accepted=bool(alert and alert.is_accepted))
         return [*changes, alert] if alert and alert is not before else changes
+
+    def _tell_anew(self, alert: Alert, changes: list[Alert], end: int, scores: Floats) -> None:
+        """An alert that is found late tells how things stand, not how they began."""
+        if (
+            changes
+            and changes[-1] is alert
+            and np.nanmax(scores[:, (at := self._names.index(alert.value))], initial=0) >= 1
+        ):
+            text = describe(self._run.settings.grid, self._scorer.past, end, at, scores)
+            self._alert = changes[-1] = replace(alert, summary=f"{text}.")
 
     def _remember(self, incident: Incident, bucket: int, *, is_accepted: bool = False) -> None:
         onset, step = self.memory.get("incident", {}).get("reference"), self._histograms.step
