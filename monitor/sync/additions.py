@@ -28,7 +28,7 @@ _TRIES = 3  # a cell whose counts never agree, such as one with two versions' pr
 
 
 class Addition(NamedTuple):
-    cells: dict[CellKey, Cell]  # the terms to add
+    terms: dict[CellKey, Cell]
     labels: dict[int, Label]
     rest: list[BucketRange]  # to be read again
 
@@ -39,15 +39,16 @@ class Additions:
     def __init__(self, source: Source, stored: SourceStore) -> None:
         self._source, self._stored, self._settings = source, stored, source.settings
         self._queries: FirstActuals | None = None
-        self._waiting: dict[int, dict[str, Ints]] = {}  # by bucket and model; ascending
+        self._waiting: dict[int, dict[str, Ints]] = {}  # by bucket and model, each sorted
         self._failures: Counter[CellKey] = Counter()
         self._first = self._settings.grid.first  # older buckets' keys have been let go
 
     def split(self, changes: Changes, oldest: int) -> Addition:
         """The caller must store the addition, since its keys no longer count as waiting."""
         touched, new = changes.touched, changes.new_actuals
-        wanted = {(model or self._settings.name, bucket) for bucket, model in touched["a"] - touched["p"]}
-        wanted = {key for key in wanted if key[1] >= max(oldest, self._first) and self._failures[key] < _TRIES}
+        # Without a model column, the tracker names no model.
+        cells = {(self._settings.name if m is None else m, b): (b, m) for b, m in touched["a"] - touched["p"]}
+        wanted = {key for key in cells if key[1] >= max(oldest, self._first) and self._failures[key] < _TRIES}
         if not (new and wanted and (queries := self._open())):
             return Addition({}, {}, changes.ranges)
         if not any(self._keys(key) is not None for key in wanted) and not self._awaiting(dict.fromkeys(wanted, 0)):
@@ -57,9 +58,8 @@ class Additions:
         self._list(queries, new, unknown)
         self._failures.update(key for key in unknown if self._keys(key) is None)
         firsts = {key: own for key, own in found.items() if self._take(key, own)}
-        cells, labels = queries.terms([row for own in firsts.values() for row in own.rows])
-        rest = {(b, m) for b, m in touched["a"] if (m or self._settings.name, b) not in firsts}
-        return Addition(cells, labels, ranges_of(touched["p"] | rest))
+        terms, labels = queries.terms([row for own in firsts.values() for row in own.rows])
+        return Addition(terms, labels, ranges_of(touched["p"] | {cells[key] for key in cells.keys() - firsts.keys()}))
 
     def forget(self, chunks: Iterable[Chunk]) -> None:
         """These cells have been read again, maybe with actuals that we have not seen."""
@@ -71,6 +71,7 @@ class Additions:
                         models.pop(model, None)
 
     def _open(self) -> FirstActuals | None:
+        """None where a pair's terms do not tell what its cell gains, as once names are merged into `(other)`."""
         source, others = self._source, (label_number(Label(name, OTHER)) for name in self._settings.breakdowns)
         if (
             not can_add(source.tracker.scope)
@@ -108,6 +109,7 @@ class Additions:
         return {key: (total[joined], total[predictions] - total[joined]) for key, total in whole.items()}
 
     def _list(self, queries: FirstActuals, new: NewActuals, cells: Sequence[CellKey]) -> None:
+        """Ask the source for these cells' waiting keys, and keep those whose counts equal the stored ones."""
         nearby: set[int] = set()
         if len(unlisted := {bucket for _, bucket in cells} - self._waiting.keys()) > _FEW:
             nearby = {near for bucket in unlisted for near in range(bucket - _NEARBY, bucket + _NEARBY + 1)}
