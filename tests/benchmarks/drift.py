@@ -24,18 +24,24 @@ HOUR, DAY, YEAR = 3600, 86400, 365.25 * 86400
 TUNED_REGIONS = ("AZPS", "BANC", "BPAT", "CISO", "IID", "IPCO", "MISO")
 
 
-def alerts_of(rows, start=0, stop=np.inf):
-    """Of rows whose `time` is in seconds, judged from `start` to `stop`."""
+def alerts_of(rows, start=0):
+    """Of rows whose `time` is in seconds, judged from `start` on."""
     segment = {"segment": rows.segment.to_numpy(str)} if "segment" in rows else {}
     settings, actual = source_settings(segments=list(segment)), rows.actual.to_numpy(float)
     history = history_of(settings, rows.time.to_numpy() // HOUR, rows.prediction.to_numpy() - actual, actual, **segment)
     ends = history.series.buckets + 1
-    return replay(settings, history, ends[(ends * HOUR >= start) & (ends * HOUR <= stop)])
+    return replay(settings, history, ends[max(ends.searchsorted(start / HOUR, side="right") - 1, 0) :])
 
 
 def spells_of(rows, value=None, **span):
     alerts = (alert for alert in alerts_of(rows, **span) if value in (None, alert.value))
     return [(alert.fired_at, alert.resolved_at or np.inf) for alert in alerts]
+
+
+def trial(rows, start, stop, value=None):
+    """Replays only the days of a fault, as a daemon that started just before it."""
+    near = rows[rows.time.between(start - 80 * DAY, stop)]
+    return [(fired, min(resolved, stop)) for fired, resolved in spells_of(near, value, start=start)]
 
 
 def synthetic(seed, healthy=100, per_cell=20):
@@ -73,11 +79,12 @@ def real(seed):
     bench = load_script("real/bench")
     show("series", "rule", "alerts a model-year", "faults found", *bench.FAULTS, "delay of x2")
     for title, series in zip(("tuned on", "held out"), real_series(bench), strict=True):
-        rules = {"`drift`": spells_of, "NannyML's": lambda rows: bench.nannyml(rows, rolling=True)}
-        for rule, find in rules.items():
-            spells, starts = {name: find(rows) for name, rows in series.items()}, {}
-            for key, rows, starts[key] in bench.faulty_copies(series, seed, 1):
-                spells[key] = find(rows)
+        ours, theirs, starts = {name: spells_of(rows) for name, rows in series.items()}, {}, {}
+        for key, rows, starts[key] in bench.faulty_copies(series, seed, 1):
+            theirs[key] = bench.nannyml(rows, rolling=True)
+            ours[key] = [spell for at in starts[key] for spell in trial(rows, at, at + bench.duration(key[1]))]
+        theirs |= {name: bench.nannyml(rows, rolling=True) for name, rows in series.items()}
+        for rule, spells in (("`drift`", ours), ("NannyML's", theirs)):
             rate = bench.quiet_table(series, spells)["alerts/year"]
             power = bench.power_table(bench.trials(starts, spells))
             found = (f"{power['% found'][fault]:.0f}%" for fault in ("all", *bench.FAULTS))
@@ -93,16 +100,16 @@ def segments(seed, trials=20):
         drawn = np.where(rng.random(len(own)) < 0.04, 0, rng.integers(1, 100, len(own))).astype(str)
         for rows in (own, own.assign(segment=drawn)):
             shares = rows.segment.value_counts(normalize=True)
-            values, (first, last) = shares.index[(shares - 0.04).abs().argmin()], rows.time.iloc[[0, -1]]
+            value, (first, last) = shares.index[(shares - 0.04).abs().argmin()], rows.time.iloc[[0, -1]]
             quiet, delays = alerts_of(rows, start=first + bench.WARM_UP), []
             while len(delays) < trials:
                 start = int(rng.integers(first + bench.HISTORY, last - 7 * DAY))
                 if any(a.fired_at <= start + 7 * DAY and (a.resolved_at or np.inf) > start for a in quiet):
                     continue
-                near = rows[rows.time.between(start - 80 * DAY, start + 7 * DAY)]
-                is_hit = (near.segment == values) & (near.time >= start)
-                near = near.assign(prediction=near.prediction + is_hit * (near.prediction - near.actual))
-                delays.append(min((at - start for at, _ in spells_of(near, values, start=start)), default=np.nan))
+                is_hit = (rows.segment == value) & (rows.time >= start)
+                faulty = rows.assign(prediction=rows.prediction + is_hit * (rows.prediction - rows.actual))
+                spells = trial(faulty, start, start + 7 * DAY, value)
+                delays.append(min((at - start for at, _ in spells), default=np.nan))
             years = (last - first - bench.WARM_UP) / YEAR
             rates = (f"{count / years:.1f}" for count in (len(quiet), sum(bool(alert.value) for alert in quiet)))
             show(name, len(shares), *rates, f"{np.isfinite(delays).mean():.0%}", f"{np.nanmedian(delays) / HOUR:.0f} h")
