@@ -93,3 +93,13 @@ def test_a_longer_delay_never_moves_the_window_end_back(random):
     watched = Watched(QUIET, deliveries(random, 60, slower_from=15), 60)
     assert (np.diff([found.end for found in watched.windows.values() if found.timing]) >= 0).all()
     assert watched.windows[60 * 24].timing.delay == approx(72 * HOUR, rel=0.1)
+
+
+@pytest.mark.slow
+def test_drift_on_a_tripled_error_of_slow_deliveries_comes_less_than_twice_as_late_for_waiting(random):
+    rows = deliveries(random, 34).worse(30, 3)
+    (waiting,), (at_once,) = (
+        Watched(source_settings(inputs=False, settle=settle), rows, 34, seeded_on=29).hours_of("drift")
+        for settle in ("auto", "0s")
+    )
+    assert 0 < waiting - 30 * 24 <= 2 * (at_once - 30 * 24)
