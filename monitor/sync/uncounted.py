@@ -11,7 +11,7 @@ from monitor.store.source_store import ReadProgress
 
 Part = Literal["inputs", "errors"]
 # The sums that tell whether a part has changed: a count, a size, and a signed sum. Actuals touch none of the first.
-_TELLING = {"inputs": ("predictions", "prediction_size", "prediction_sum"), "errors": ("n", "absolute", "signed")}
+TELLING = {"inputs": ("predictions", "prediction_size", "prediction_sum"), "errors": ("n", "absolute", "signed")}
 _MOST_RANGES, _MOST_MODELS = 1000, 20
 
 
@@ -26,7 +26,7 @@ def parts_of(settings: SourceSettings) -> list[Part]:
 
 def note_changes(progress: ReadProgress, settings: SourceSettings, change: Restatement) -> None:
     for part in parts_of(settings):
-        count, size, signed = (settings.catalog.layout.index[name] for name in _TELLING[part])
+        count, size, signed = (settings.catalog.layout.index[name] for name in TELLING[part])
         changed = {*change.drop, *(change.put.keys() - change.before.keys())}
         for key in change.put.keys() - changed:
             old, new = change.before[key].total.tolist(), change.put[key].total.tolist()

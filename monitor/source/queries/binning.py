@@ -1,7 +1,7 @@
 """Counting predictions, features and errors by model, bucket and bin, in the source."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 from sqlalchemy import CTE, and_, bindparam, case, column, func, select, text, true, union_all
 from sqlalchemy.types import NullType
 
-from monitor.base.sql import ONE, ZERO, Sql, constant, divide, only
+from monitor.base.sql import ONE, ZERO, Sql, constant, divide
 from monitor.histograms.bins import (
     ERROR,
     ERROR_DETAIL,
@@ -138,23 +138,29 @@ class Binning:
         return self._found.scope.layer(both.select_from(listed.join(each, true())))
 
 
-def count_errors(source: Source, start: int, stop: int, models: Collection[str]) -> dict[str, Counts]:
-    """By model, the scored pairs by the size of their error. An error of 0 goes in the bin NULL."""
-    settings = source.settings
-    span = settings.grid.start(start), settings.grid.start(stop)
-    scope, some = source.scope(*span, looks_back=False), source.can_select(frozenset(models))
-    found = pairs(scope, some_models=some)
-    size, parts = func.abs(found.pair.e), found.numbered("model")
-    number = func.coalesce(
-        only(size > ZERO, scope.dialect.floor(constant(ERROR_DETAIL) * func.ln(size))), constant(NULL)
-    )
-    keys = select(found.rows.c.bucket, number.label("bin"), *parts).where(found.pair.y.is_not(None)).subquery().c
-    statement = select(func.count(), found.bucket_number(keys.bucket), *keys[1:]).group_by(*keys)
-    values = scope.bounds.values(spans_for(settings, *span)) | {"models": sorted(models)}
-    entries = defaultdict(list)
-    for rows, bucket, number, *model in source.database.rows(statement, values):
-        entries[model_name(tuple(model), settings.name)].append((rows, bucket, bucket, ERROR, number, False))
-    return {model: np.array(own, ENTRY) for model, own in entries.items() if model in models}
+class ErrorBinning:
+    """Holds the statement that counts some models' scored pairs by the size of their error. 0 goes in the bin NULL."""
+
+    def __init__(self, source: Source, start: int, stop: int, models: set[str]) -> None:
+        self._source, self._models, grid = source, models, source.settings.grid
+        span = grid.start(start), grid.start(stop)
+        scope = source.scope(*span, looks_back=False)
+        found = pairs(scope, some_models=source.can_select(frozenset(models)))
+        size = func.abs(found.pair.e)
+        number = case((size > ZERO, scope.dialect.floor(constant(ERROR_DETAIL) * func.ln(size))), else_=constant(NULL))
+        binned = select(found.rows.c.bucket, number.label("bin"), *found.numbered("model"))
+        keys = binned.where(found.pair.y.is_not(None)).subquery("binned_errors").c
+        self._statement = select(func.count(), found.bucket_number(keys.bucket), *keys[1:]).group_by(*keys)
+        self._values = scope.bounds.values(spans_for(source.settings, *span)) | {"models": sorted(models)}
+
+    def read(self) -> Rows:
+        return self._source.database.rows(self._statement, self._values)
+
+    def decode(self, rows: Rows) -> dict[str, Counts]:
+        entries, source = defaultdict(list), self._source.settings.name
+        for amount, bucket, number, *model in rows:
+            entries[model_name(tuple(model), source)].append((amount, bucket, bucket, ERROR, number, False))
+        return {model: np.array(own, ENTRY) for model, own in entries.items() if model in self._models}
 
 
 def _whole(values: Sequence[Any]) -> Ints:
