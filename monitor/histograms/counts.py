@@ -60,14 +60,17 @@ def _rows_in(counts: Counts) -> float:
 def restated(stored: Counts, read: Counts, rows: Mapping[int, float]) -> Counts:
     """One model's counts, where the source now has `read` and the sums of each stored bucket rest on so many `rows`."""
     had, has = rows_by_bucket(stored), rows_by_bucket(read)
-    gone = [bucket for bucket in had if bucket not in has and had[bucket] == rows[bucket]]
-    short = [bucket for bucket in had if max(had[bucket], rows[bucket]) > has.get(bucket, 0) and bucket not in gone]
-    if not gone and not short:
+    lacking = {bucket for bucket in had if max(had[bucket], rows[bucket]) > has.get(bucket, 0)}
+    if not lacking:
         return read
-    mended = (_with_departed(stored[stored["bucket"] == at], read[read["bucket"] == at], rows[at]) for at in short)
-    return joined(
-        [stored[np.isin(stored["bucket"], gone) & ~stored["is_spare"]], *mended, read[~np.isin(read["bucket"], short)]]
-    )
+    # Most were purged whole, and stay as they are.
+    kept = {at for at in lacking - has.keys() if had[at] == rows[at]} - set(stored["bucket"][stored["is_spare"]])
+    mended = (_with_departed(_of(stored, {at}), _of(read, {at}), rows[at]) for at in sorted(lacking - kept))
+    return joined([_of(stored, kept), *mended, _of(read, has.keys() - lacking)])
+
+
+def _of(counts: Counts, buckets: set[int]) -> Counts:
+    return counts[np.isin(counts["bucket"], list(buckets))]
 
 
 def _with_departed(stored: Counts, read: Counts, rows: float) -> Counts:
