@@ -138,7 +138,7 @@ LONG_QUERIES = {  # one, and how to count those that run
     "postgres": ("SELECT pg_sleep(300)", "pg_stat_activity WHERE state = 'active' AND query"),
     "mariadb": ("SELECT sleep(300)", "information_schema.processlist WHERE info"),
     "trino": (
-        "SELECT sum(a * b * c) FROM " + ", ".join(f"UNNEST(sequence(1, 9999)) {name}s({name})" for name in "abc"),
+        "SELECT sum(a * b * c) FROM " + ", ".join(f"UNNEST(sequence(1, 9999)) t{name}({name})" for name in "abc"),
         "system.runtime.queries WHERE state = 'RUNNING' AND query",
     ),
 }

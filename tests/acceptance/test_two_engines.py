@@ -245,3 +245,16 @@ def test_a_copy_that_outgrows_memory_is_private_and_can_be_deleted_at_any_time(p
     assert totals(project.cycle(NOW)) == (2, 2)
     project.restart()
     assert list(cache.iterdir()) == []
+
+
+def test_a_copy_that_breaks_off_changes_nothing(project, engines):
+    db = engines("sqlite+postgres")
+    fill(project, db)
+    db.dbs["a"].execute("ALTER TABLE a RENAME TO b", "CREATE VIEW a AS SELECT id, 0 / (v - 1) AS v, stamp FROM b")
+    project.configure(db, predictions=P, actuals=A | {"arrived": None}).cycle(NOW)
+    db.dbs["a"].execute("UPDATE b SET v = 1 WHERE id = 30")
+    with pytest.raises(SourceError, match="division by zero"):
+        project.cycle(NOW, once=True)
+    assert totals(project) == (40, 40)
+    db.dbs["a"].execute("UPDATE b SET v = 0")
+    assert totals(project.cycle(NOW, once=True)) == (40, 40)

@@ -36,11 +36,13 @@ class _Watchdog(threading.Thread):
     def __init__(self, patience: float, abort: Callable[[], None]) -> None:
         super().__init__(name="watchdog", daemon=True)
         self.patience, self.abort, self.fed, self.done = patience, abort, time.monotonic(), threading.Event()
+        self.has_fired = False
 
     def run(self) -> None:
         while (left := self.fed + self.patience - time.monotonic()) > 0:
             if self.done.wait(left):
                 return
+        self.has_fired = True
         self.abort()
 
 
@@ -86,6 +88,7 @@ class Database:
         try:
             self.refuse_closed()
             yield
+            self.refuse_closed()  # some drivers end an aborted statement as if it had no more rows
         except (KeyboardInterrupt, SystemExit):
             abort()
             raise
@@ -115,6 +118,8 @@ class Database:
                             self.dialect.join_in_bulk(connection)
                         self._current.connection = connection
                         result = work(connection)
+                        if watchdog.has_fired:
+                            raise self._timed_out()
                         connection.rollback()
                 finally:
                     self._current.connection = self._current.watchdog = None
@@ -129,14 +134,17 @@ class Database:
             message = describe(error, self.url)
             if not watchdog:
                 raise SourceError(f"cannot connect: {message}") from None
-            if time.monotonic() - watchdog.fed >= self.timeout:
-                raise TimedOut(f"timed out after {self.timeout:g}s. Add an index, or raise `timeout`") from None
+            if watchdog.has_fired or time.monotonic() - watchdog.fed >= self.timeout:
+                raise self._timed_out() from None
             if isinstance(error, DBAPIError) and error.connection_invalidated:
                 # The server restarted, or closed an idle connection.
                 raise ReadAgain(f"the connection was lost: {message}") from None
             if self.dialect.is_passing(getattr(error, "orig", None) or error):
                 raise SourceError(message) from None
             raise Rejected(message) from None
+
+    def _timed_out(self) -> TimedOut:
+        return TimedOut(f"timed out after {self.timeout:g}s. Add an index, or raise `timeout`")
 
     def close(self) -> None:
         """Also aborts what other threads are running."""

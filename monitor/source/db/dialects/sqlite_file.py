@@ -4,7 +4,7 @@ With a rollback journal, a writer must wait until nobody reads. So once one wait
 one gives way and runs again on a private copy.
 
 In WAL mode, a reader creates the -wal and -shm files if they are absent, and another user cannot write to those. So
-while the -wal file holds nothing, the database is read without it, and read again if it changed meanwhile.
+while they are, the database is read without locks, and read again if it changed meanwhile.
 """
 
 import sqlite3
@@ -69,7 +69,8 @@ class SqliteFile:
         if self._is_wal:
             self._keep_wal_file(timeout)
             state = _state(self.path)
-            read.unlocked_at = None if _state(self.path, "-wal")[0] else state
+            (size, has_wal), (_, has_shm) = _state(self.path, "-wal"), _state(self.path, "-shm")
+            read.unlocked_at = None if size or (has_wal and has_shm) else state
         uri = f"{self.path.as_uri()}?mode=ro" + ("&immutable=1" if read.unlocked_at else "")
         connection = sqlite3.connect(uri, timeout=timeout, uri=True, check_same_thread=False)
         if wants_copy:
