@@ -18,6 +18,8 @@ from tests.engines import ParquetFiles, TwoEngineProject, TwoEngines
 from tests.servers import PASSWORD
 from tests.world import T0, Db, hour
 
+pytestmark = pytest.mark.slow
+
 # All tests of those files that apply to two tables run here too, except those about one engine's own ways.
 _ONE_ENGINE = (
     *("text_that_is_no_number", "nan_infinity", "values_that_differ", "several_columns", "any_precision"),
@@ -171,7 +173,6 @@ def test_a_sqlite_column_that_comes_to_hold_other_types_loses_no_row(project, sq
         assert totals(project.cycle(NOW)) == expected
 
 
-@pytest.mark.slow
 def test_one_engine_down_changes_nothing_and_loses_nothing(project, engines, postgres):
     db = engines("sqlite+postgres")
     fill(project, db)
@@ -207,7 +208,6 @@ def in_two_sqlite_files(directory):
     return TwoEngines(*(Db("sqlite", f"sqlite:///{directory}/{name}.db") for name in "pa"))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("module", "arguments"), [(test_any_sequence, (True, 4)), (test_any_history, (3,))], ids=["writes", "losses"]
 )
@@ -217,7 +217,6 @@ def test_any_sequence_of_changes_and_kills_gives_the_figures_of_a_recomputation(
     module.explore(in_two_sqlite_files, *arguments)
 
 
-@pytest.mark.slow
 def test_a_daemon_that_is_killed_catches_up_with_what_happened_meanwhile(project, db):
     fill(project, db, interval="200ms").restart()
     daemon = project.start()
@@ -228,7 +227,6 @@ def test_a_daemon_that_is_killed_catches_up_with_what_happened_meanwhile(project
     project.start().wait_for("mae", (41 + 1 + 2) / 41, window="24h")
 
 
-@pytest.mark.slow
 def test_a_copy_that_outgrows_memory_is_private_and_can_be_deleted_at_any_time(project, engines, monkeypatch, tmp_path):
     db = engines("sqlite+postgres")
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))

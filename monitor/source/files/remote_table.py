@@ -1,6 +1,5 @@
 """The statements with which a database's table is copied to another engine."""
 
-import re
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
@@ -16,7 +15,7 @@ from monitor.source.changes.stamps import StampColumn, stamp_columns
 from monitor.source.db.connection import Database
 from monitor.source.db.export import Batch
 from monitor.source.db.relations import find_relation
-from monitor.source.files.csv.roles import Role, Usage
+from monitor.source.files.csv.roles import Role, Usage, mentions
 from monitor.source.schema.fields import Kind, Side
 from monitor.source.schema.resolver import resolve_stamp
 from monitor.source.schema.time_column import TimeColumn
@@ -116,6 +115,4 @@ class RemoteTable:
 
 
 def _names(column: Column, name: str) -> bool:
-    if column.sql:
-        return bool(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", column.sql, re.IGNORECASE))
-    return column.name.casefold() == name.casefold()
+    return mentions(column.sql, name) if column.sql else column.name.casefold() == name.casefold()

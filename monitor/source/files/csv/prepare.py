@@ -5,7 +5,7 @@ import gzip
 import re
 import shutil
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,23 +31,22 @@ class TextFile:
         return _is_compressed(self.path)
 
 
-def prepare(title: str, path: Path, usage: Usage, scratch: Path, likely: CsvLayout | None) -> TextFile:
-    """A converted copy goes to `scratch`. The `likely` layout is that of the file before."""
+def prepare(title: str, path: Path, usage: Usage, scratch: Callable[[], Path], likely: CsvLayout | None) -> TextFile:
+    """A converted copy goes where `scratch` says. The `likely` layout is that of the file before."""
     if path.suffix.lower() in WORKBOOK:
-        path = _write_sheet(title, path, usage, scratch)
+        path = _write_sheet(title, path, usage, scratch())
     elif usage.encoding:
-        with _reading(title, path, usage.encoding) as text, scratch.open("w", encoding="utf-8", newline="") as copy:
+        original, path = path, scratch()
+        with _reading(title, original, usage.encoding) as text, path.open("w", encoding="utf-8", newline="") as copy:
             shutil.copyfileobj(text, copy)
-        path = scratch
     with _reading(title, path, None) as text:
         head = text.read(_HEAD_CHARACTERS)
         while _is_compressed(path) and text.read(1 << 20):
             pass  # to its checksum, as DuckDB takes a file that was cut short for a whole one
     if title.lower().removesuffix(".gz").endswith(JSON) or re.match(r'\s*(\[\s*)?\{\s*"', head):
         return TextFile(title, path, None)
-    return TextFile(
-        title, path, likely if likely and has_layout(head, likely) else find_layout(title, head, usage.roles)
-    )
+    layout = likely if likely and has_layout(head, likely) else find_layout(title, head, usage.roles)
+    return TextFile(title, path, layout)
 
 
 def undecodable(title: str, encoding: str | None = None) -> SourceError:

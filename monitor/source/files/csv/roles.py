@@ -1,8 +1,9 @@
 """What the configuration uses each column for, which decides how its text is read."""
 
+import re
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Self
+from typing import Any, Self
 from zoneinfo import ZoneInfo
 
 from monitor.config import Column, SourceSettings, Table
@@ -13,13 +14,15 @@ FILE = "mm_file"  # another, for us alone: the same value for all rows of a file
 
 
 class Role(Enum):
+    """Of several that a column has, the last in this order counts."""
+
+    UNKNOWN = auto()  # a number or a time if every cell is one, else text
+    IN_SQL = auto()  # the same, with times only in ISO spelling
     LABEL = auto()
     KEY = auto()
     STAMP = auto()  # a number or a time
     NUMBER = auto()
     TIME = auto()
-    IN_SQL = auto()  # a number or an ISO time if every cell is one, else text
-    UNKNOWN = auto()  # the same, with times in any spelling
 
 
 @dataclass(frozen=True)
@@ -38,11 +41,11 @@ class Usage:
     def role(self, name: str) -> Role | None:
         if not self.roles and not self.expressions:
             return Role.UNKNOWN
-        return self.roles.get(name) or (Role.IN_SQL if name.replace('"', '""') in self.expressions else None)
+        return self.roles.get(name) or (Role.IN_SQL if mentions(self.expressions, name) else None)
 
     @classmethod
     def of(cls, settings: SourceSettings, tables: list[Table]) -> Self:
-        """For the files that hold these tables: the predictions, the actuals or both."""
+        """For the place that holds these tables: the predictions, the actuals or both."""
         p, a = settings.predictions, settings.actuals
         uses: list[tuple[Role, Column | None]] = [(Role.LABEL, segment) for segment in settings.segments]
         required: list[Column | None] = []
@@ -52,14 +55,14 @@ class Usage:
             uses += [(Role.TIME, table.time), (Role.NUMBER, table.value), (Role.STAMP, table.arrived)]
             required += [*key, table.time, *table.values]
             if table is p:
-                uses += [(Role.LABEL, label) for label in (*p.model, p.version, p.quantile_level)] + [
-                    (Role.TIME, p.issued)
-                ]
-                uses += [(Role.NUMBER, number) for number in p.numbers]
+                uses += [(Role.LABEL, label) for label in (*p.model, p.version, p.quantile_level)]
+                uses += [(Role.TIME, p.issued), *((Role.NUMBER, number) for number in p.numbers)]
                 uses += [(Role.IN_SQL, feature) for feature in p.features]
-        uses.sort(
-            key=lambda use: use[0].value % Role.IN_SQL.value
-        )  # of several roles the last counts; a feature's yields
+        uses.sort(key=lambda use: use[0].value)
+
+        def first(key: str) -> Any:
+            return next(filter(None, (getattr(table, key) for table in tables)), None)
+
         return cls(
             # A time's expression may be named after the column whose dates it builds on.
             {
@@ -69,9 +72,11 @@ class Usage:
             },
             frozenset(column.name.casefold() for column in required if column and not column.sql),
             " ".join(column.sql for _, column in [*uses, (None, a.value)] if column and column.sql).casefold(),
-            next((table.timezone for table in tables if table.timezone), settings.timezone),
-            next((table.date_format for table in tables if table.date_format), None),
-            next((table.decimal for table in tables if table.decimal), None),
-            next((table.encoding for table in tables if table.encoding), None),
-            next((table.sheet for table in tables if table.sheet), None),
+            first("timezone") or settings.timezone,
+            *map(first, ("date_format", "decimal", "encoding", "sheet")),
         )
+
+
+def mentions(sql: str, name: str) -> bool:
+    word = re.escape(name.replace('"', '""'))
+    return bool(re.search(rf"(?<!\w){word}(?!\w)", sql, re.IGNORECASE))

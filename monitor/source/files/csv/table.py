@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -50,11 +51,15 @@ class CsvTable:
             kept = f"FROM {self.table} WHERE position >> {_ROW_BITS} NOT IN ({numbers})"
             connection.execute(f"CREATE OR REPLACE TABLE {self.table} AS {kept}")
             self._files = {title: file for title, file in self._files.items() if title not in stale}
-        with tempfile.TemporaryDirectory(prefix="model-monitor-") as scratch:
+        with ExitStack() as folders:
+
+            def scratch() -> Path:
+                return Path(folders.enter_context(tempfile.TemporaryDirectory(prefix="model-monitor-")), "text")
+
             files: list[TextFile] = []
             for title in (title for title in states if title not in self._files):
                 likely = files[-1].layout if files else None
-                files.append(prepare(title, states[title].path, self.usage, Path(scratch, str(len(files))), likely))
+                files.append(prepare(title, states[title].path, self.usage, scratch, likely))
             doubtful = [own for group in _groups(files) for own in self._load_apart(connection, group, states, None)]
             for group in doubtful:
                 self._load_apart(connection, group, states, [file.habits for file in self._files.values()])
