@@ -109,6 +109,12 @@ def test_a_workbooks_table_is_found_by_its_columns_under_a_title_and_over_a_note
     assert_clean(configure(project, "data.xlsx"))
 
 
+def test_a_cell_that_is_merged_down_a_column_holds_for_all_its_rows(project):
+    frame = pd.DataFrame(CELLS[1:], columns=CELLS[0]).set_index(["model", "id"])
+    frame.to_excel(project.directory / "data.xlsx", startrow=2, startcol=1)
+    assert_clean(configure(project, "data.xlsx"))
+
+
 def test_a_workbook_with_several_likely_sheets_is_asked_about(project):
     write_workbook(project, Old=CELLS[:2], New=CELLS)
     assert '`sheet: "Old"` (a sheet) or `sheet: "New"`' in refusal(configure(project, "data.xlsx"), 2)

@@ -84,7 +84,7 @@ def _write_sheet(title: str, path: Path, usage: Usage, target: Path) -> Path:
                 )
             shown = [own.name for own in sheets if own.visible == calamine.SheetVisibleEnum.Visible]
             name = usage.sheet or _likely_sheet(title, book, shown, usage)
-            rows = book.get_sheet_by_name(name).to_python()
+            rows = _rows_of(book.get_sheet_by_name(name, load_merged_cells=True))
     except calamine.CalamineError as error:
         raise SourceError(f"{title}: cannot be read as a workbook: {error}. Is it still being written?") from None
     with target.open("w", encoding="utf-8", newline="") as file:
@@ -95,11 +95,21 @@ def _write_sheet(title: str, path: Path, usage: Usage, target: Path) -> Path:
     return target
 
 
+def _rows_of(sheet: Any) -> list[list[Any]]:
+    """A cell that is merged down a column, as pandas writes an index, holds for each of its rows."""
+    rows, (above, beside) = sheet.to_python(), sheet.start or (0, 0)
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges:
+        own = rows[top - above : bottom - above + 1] if top >= above and 0 <= left - beside < sheet.width else []
+        for row in own[1:]:
+            row[left - beside] = own[0][left - beside]
+    return list(rows)
+
+
 def _likely_sheet(title: str, book: Any, names: list[str], usage: Usage) -> str:
     """The one with the most of the needed columns, and with rows of data."""
 
     def merit(name: str) -> tuple[int, bool]:
-        rows = book.get_sheet_by_name(name).to_python(nrows=_HEAD_ROWS)
+        rows = book.get_sheet_by_name(name, load_merged_cells=False).to_python(nrows=_HEAD_ROWS)
         cells = {" ".join(str(cell).split()).casefold() for row in rows for cell in row}
         has_data = any(sum(not isinstance(cell, str) for cell in row) > 1 for row in rows)
         return len(cells & usage.required), has_data
