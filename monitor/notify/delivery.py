@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from monitor.config.notify import Route
 from monitor.store import outbox
 from monitor.store.database import Store
-from monitor.store.outbox import Message, Waiting
+from monitor.store.outbox import Message, Queued
 
 if TYPE_CHECKING:
     from monitor.notify.receivers import Receiver
@@ -23,7 +23,7 @@ class Notifier:
     """Holds the receivers by the hash of their URL, and the messages that the store could not take."""
 
     def __init__(self, routes: Sequence[Route] = ()) -> None:
-        self._unstored: dict[str, list[Waiting]] = {}
+        self._unstored: dict[str, list[Queued]] = {}
         self._routes: list[tuple[str, Route]] = []
         self._receivers: dict[str, tuple[str, Receiver]] = {}  # each with its name in the log
         self.configure(routes)
@@ -52,7 +52,7 @@ class Notifier:
     def hold(self, messages: Sequence[Message]) -> None:
         """Queue in memory, which is how a failure of the store itself gets told."""
         for destination, message in self.route(messages):
-            self._unstored.setdefault(destination, []).append(Waiting(message))
+            self._unstored.setdefault(destination, []).append(Queued(message))
 
     def deliver(self, store: Store | None, now: float) -> bool:
         """To every destination, whatever its back-off. Returns whether nothing failed."""
@@ -94,7 +94,7 @@ def _destination(route: Route) -> str:
     ).hexdigest()
 
 
-def _due(waiting: Sequence[Waiting], now: float, at_once: bool) -> list[Waiting]:
+def _due(waiting: Sequence[Queued], now: float, at_once: bool) -> list[Queued]:
     """An alert's messages keep their order and go when its newest is due. Those that have failed least go first."""
     newest = {own.message.key: own for own in waiting}
     # A wait that is longer than any we set means that the clock was put back.
@@ -102,13 +102,13 @@ def _due(waiting: Sequence[Waiting], now: float, at_once: bool) -> list[Waiting]
     return sorted((own for own in waiting if own.message.key in due), key=lambda own: newest[own.message.key].attempts)
 
 
-def _attempts(receiver: "Receiver", due: Sequence[Waiting]) -> Iterator[tuple[list[Waiting], bool]]:
+def _attempts(receiver: "Receiver", due: Sequence[Queued]) -> Iterator[tuple[list[Queued], bool]]:
     """Sends batches, and gives each with whether it arrived. New messages never join ones that have failed."""
 
-    def send(batch: Sequence[Waiting]) -> bool:
+    def send(batch: Sequence[Queued]) -> bool:
         return receiver.send([own.message for own in batch])
 
-    def apart(batch: list[Waiting]) -> Iterator[tuple[list[Waiting], bool]]:
+    def apart(batch: list[Queued]) -> Iterator[tuple[list[Queued], bool]]:
         """The receiver is down, or refuses one of these. If it takes one alone, the others go alone too."""
         firsts = list({own.message.key: own for own in reversed(batch)}.values())
         if send([probe := firsts[batch[0].attempts % len(firsts)]]):

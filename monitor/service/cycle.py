@@ -26,13 +26,8 @@ class Pipeline:
     """Holds the stages of one source's cycle. If one of its methods raises, memory may differ from the store."""
 
     def __init__(self, source: Source, stored: SourceStore, notifier: Notifier, show: ShowProgress) -> None:
-        self.source, self.stored, self.settings, self._notifier, self._show = (
-            source,
-            stored,
-            stored.settings,
-            notifier,
-            show,
-        )
+        self.source, self.stored, self.settings = source, stored, stored.settings
+        self._notifier, self._show = notifier, show
         self.sums = SumsCache(stored)
         self.updater = Updater(source, stored, self.sums, show)
         self.histograms = HistogramCache(stored)
@@ -99,6 +94,9 @@ class Pipeline:
     def _culprit(self, alert: Alert) -> str | None:
         if alert.state != "firing" or not alert.metric or alert.segment:
             return None
-        end = self.evaluator.statuses[alert.model].windows.end
+        windows = self.evaluator.statuses[alert.model].windows
         size = self.settings.window_sizes.get(alert.window, self.settings.shortest)
-        return culprit(self.settings, self.sums[alert.model], end - size, end)
+        # With the buckets that still wait for actuals, since those may be what fired it.
+        return culprit(
+            self.settings, self.sums[alert.model], windows.end - size, max(windows.end, windows.predictions_end)
+        )

@@ -44,7 +44,7 @@ class Message(NamedTuple):
 
 
 @dataclass(eq=False)
-class Waiting:
+class Queued:
     """A message for one receiver, and how often it has failed."""
 
     message: Message
@@ -58,18 +58,18 @@ def queue(connection: Connection, routed: Sequence[tuple[str, Message]]) -> None
         connection.execute(tables.outbox.insert(), rows)
 
 
-def waiting(store: Store, destination: str) -> list[Waiting]:
+def waiting(store: Store, destination: str) -> list[Queued]:
     query = select(tables.outbox).where(_O.destination == destination).order_by(_O.id).limit(10_000)
     with store.connect() as connection:
         rows = connection.execute(query)
-        return [Waiting(Message(row.title, row.body, row.details), row.id, row.attempts, row.due_at) for row in rows]
+        return [Queued(Message(row.title, row.body, row.details), row.id, row.attempts, row.due_at) for row in rows]
 
 
-def remove(store: Store, delivered: Sequence[Waiting]) -> None:
+def remove(store: Store, delivered: Sequence[Queued]) -> None:
     with store.connect() as connection:
         connection.execute(tables.outbox.delete().where(_O.id.in_([own.id for own in delivered])))
 
 
-def postpone(store: Store, failed: Sequence[Waiting]) -> None:
+def postpone(store: Store, failed: Sequence[Queued]) -> None:
     with store.connect() as connection:
         connection.execute(_POSTPONE, [{"row": w.id, "attempts": w.attempts, "due_at": w.due_at} for w in failed])
