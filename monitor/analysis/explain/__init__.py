@@ -63,10 +63,8 @@ def explain(stored: SourceStore, source: Source | None, question: Question) -> R
         breakdowns += tried.shares
         if not change or not change.can_be_judged:
             return Answer(describe(model, now, breakdowns)), breakdowns
-        case = Case(
-            stored, model, series, change, breakdowns, list(map(tried.place, find_outliers(series, change, worst)))
-        )
-        return case.answer(), breakdowns
+        outliers = [tried.place(row) for row in find_outliers(series, change, worst)]
+        return Case(stored, model, series, change, breakdowns, outliers, tried).answer(), breakdowns
 
     answer, breakdowns = judge(change, Tried())
     if change and answer.began is not None and not question.baseline:

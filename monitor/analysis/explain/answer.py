@@ -1,10 +1,11 @@
 """The sentence that `explain` starts with."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from monitor.analysis.explain.causes import Cause, causes, describe_outliers, describe_value, traffic_clearly_moved
 from monitor.analysis.explain.change import Change, onset, traffic_onset
+from monitor.analysis.explain.features import Tried
 from monitor.analysis.explain.inputs import ChangedInput
 from monitor.analysis.explain.suspects import clear_score, standing_out
 from monitor.analysis.subject import series_of_value
@@ -38,6 +39,7 @@ class Case:
     change: Change
     breakdowns: Sequence[Shares]
     outliers: Sequence[ErrorRow]
+    tried: Tried
 
     def answer(self) -> Answer:
         change = self.change
@@ -58,7 +60,7 @@ class Case:
         for shares in self.breakdowns:
             for row, _ in standing_out(shares, 1):
                 label = Label(shares.breakdown, shares.values[row])
-                alone = self._change_in(shares, row)
+                alone = Change.between(self._series_of(label), self.change.baseline, self.change.recent)
                 if not alone or alone.score <= clear_score(shares) or alone.size <= 0.25 * mae(alone.before):
                     continue
                 own_outliers = [outlier for outlier in self.outliers if outlier.parts[label.breakdown] == label.value]
@@ -79,24 +81,21 @@ class Case:
         change = self.change
         if cause.kind == "outliers":
             return min(row.bucket for row in self.outliers)
-        if cause.segment not in self.stored.settings.breakdowns or cause.value is None:
+        if cause.segment is None or cause.value is None:
             return onset(self.series, change)
         own = self._series_of(Label(cause.segment, cause.value))
         alone = Change.between(own, change.baseline, change.recent)
         shares = next(shares for shares in self.breakdowns if shares.breakdown == cause.segment)
         if cause.kind != "mix" and alone and not shares.is_new[shares.values.index(cause.value)]:
             return onset(own, alone)
-        return traffic_onset(self.series, own, change)
-
-    def _change_in(self, shares: Shares, row: int) -> Change | None:
-        change = self.change
-        if shares.breakdown in self.stored.settings.breakdowns:
-            own = self._series_of(Label(shares.breakdown, shares.values[row]))
-            return Change.between(own, change.baseline, change.recent)
-        before, after = (Sums(sums.layout, sums.values[row]) for sums in (shares.before, shares.after))
-        return replace(change, before=before, after=after) if before["weight"] and after["weight"] else None
+        # A sample does not show a value's share of each bucket.
+        return (
+            onset(self.series, change) if cause.segment in self.tried.cuts else traffic_onset(self.series, own, change)
+        )
 
     def _series_of(self, label: Label) -> Series:
+        if label.breakdown in self.tried.cuts:
+            return self.tried.series_of(self.series.layout, label)
         return series_of_value(self.stored, self.model, label, self.change.baseline.start, self.change.recent.stop)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from monitor.analysis.subject import Span
 from monitor.metrics.shares import Shares
+from monitor.metrics.sums import Bools, Label, Layout, Series
 from monitor.source.queries.error_rows import ErrorRow
 from monitor.source.queries.tried_columns import Cut, Sample, TriedColumns, carried_value
 from monitor.source.reader import Source
@@ -39,6 +40,24 @@ class Tried:
             return names[1 + bisect_right(cut.edges, float(value))]
         name = value if isinstance(value, str) else _spell(value)
         return name if name in names else OTHER
+
+    def rows_of(self, label: Label) -> Bools:
+        """Which rows of the sample have this value."""
+        assert self.sample
+        values = self.sample.columns[label.breakdown]
+        own = {value for value in set(values) if self.value_of(label.breakdown, value) == label.value}
+        return np.array([value in own for value in values], dtype=bool)
+
+    def series_of(self, layout: Layout, label: Label) -> Series:
+        """Of the sample, unweighted, with the sums that tell whether and when the MAE changed."""
+        assert self.sample
+        rows = self.rows_of(label)
+        (buckets, at), errors = np.unique(self.sample.buckets[rows], return_inverse=True), self.sample.errors[rows]
+        values = np.zeros((len(buckets), len(layout.names)))
+        for name, power in {"n": 0, "weight": 0, "weight_squared": 0, "absolute": 1, "squared": 2}.items():
+            if name in layout.index:
+                values[:, layout.index[name]] = np.bincount(at, np.abs(errors) ** power, len(buckets))
+        return Series(layout, buckets, values)
 
     def place(self, row: ErrorRow) -> ErrorRow:
         """With its group in each tried column."""
@@ -79,7 +98,7 @@ def try_columns(
         names = _names(cuts[name])
         shares.append(Shares(name, [names[i] for i in held], *(settings.catalog.sums(own[held]) for own in sums)))
     columns = {name: [carried_value(own, raw) for raw in sample.columns[name]] for name, own in fields.items()}
-    return Tried(shares, cuts, Sample(sample.buckets, columns))
+    return Tried(shares, cuts, sample._replace(columns=columns))
 
 
 def _cut(column: Field, values: Sequence[Any], is_before: Sequence[bool]) -> Cut:

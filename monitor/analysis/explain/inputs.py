@@ -30,10 +30,7 @@ def changed_inputs(
     is_after = sample.buckets >= change.recent.start
     stretches = (change.baseline.stop - 1 - sample.buckets) // change.recent.length
     subsets: dict[Label | None, Bools] = {None: np.ones(len(is_after), dtype=bool)}
-    for label in (label for label in suspects if label.breakdown in sample.columns):
-        values = sample.columns[label.breakdown]
-        own = {value for value in set(values) if tried.value_of(label.breakdown, value) == label.value}
-        subsets[label] = np.array([value in own for value in values])
+    subsets |= {label: tried.rows_of(label) for label in suspects if label.breakdown in sample.columns}
     found = []
     for name in features:
         values, best = sample.columns[name], None

@@ -29,6 +29,7 @@ class Cut(NamedTuple):
 
 class Sample(NamedTuple):
     buckets: Ints
+    errors: Floats
     columns: dict[str, list[Any]]  # floats in a column of numbers; None is NULL
 
 
@@ -55,18 +56,16 @@ class TriedColumns:
         """Every so manyth row, given about how many `pairs` each span has."""
         rows = self._pairs.rows.c
         turn = func.row_number().over(partition_by=rows.era, order_by=rows.moment).label("turn")
-        *shown, era, place = select(rows.bucket, *self._pairs.numbered("carried"), rows.era, turn).subquery().c
+        *shown, era, place = select(rows.bucket, rows.e, *self._pairs.numbered("carried"), rows.era, turn).subquery().c
         # Steps that are no round number keep out of step with rows that take turns, as series do.
         steps = [
             constant(min(most / max(count, 1) * 0.99137, 1.0)) for most, count in zip(_SAMPLE_ROWS, pairs, strict=True)
         ]
         share, floor = case((era == ZERO, steps[0]), else_=steps[1]), self._selection.scope.dialect.floor
         found = self._selection.run(select(*shown).where(floor(place * share) > floor((place - ONE) * share)))
-        buckets, *columns = zip(*found, strict=True) if found else [()] * len(shown)
-        return Sample(
-            np.array(buckets, dtype=np.float64).astype(np.int64),
-            dict(zip(self._fields, map(list, columns), strict=True)),
-        )
+        buckets, errors, *columns = zip(*found, strict=True) if found else [()] * len(shown)
+        numbers = np.array([buckets, errors], dtype=np.float64)
+        return Sample(numbers[0].astype(np.int64), numbers[1], dict(zip(self._fields, map(list, columns), strict=True)))
 
     def sums(self, cuts: Mapping[str, Cut]) -> dict[str, Floats]:
         """For each of these columns, the sums by span and group."""
