@@ -41,9 +41,9 @@ _TOUCH = tables.models.update().where(_M.id.in_(bindparam("models", expanding=Tr
 
 def cells(stored: SourceStore, start: int, stop: int, models: Iterable[str] | None) -> dict[CellKey, StoredCell]:
     if models is None:
-        return _cells(stored, _rows(stored, _CELLS_OF_ALL, source=stored.source_id, start=start, stop=stop))
+        return _cells(stored, stored.rows(_CELLS_OF_ALL, source=stored.source_id, start=start, stop=stop))
     ids = [stored.model_ids[model] for model in models if model in stored.model_ids]
-    return _cells(stored, _rows(stored, _CELLS_OF_SOME, models=ids, start=start, stop=stop))
+    return _cells(stored, stored.rows(_CELLS_OF_SOME, models=ids, start=start, stop=stop))
 
 
 def cells_at(stored: SourceStore, keys: Collection[CellKey]) -> dict[CellKey, StoredCell]:
@@ -56,21 +56,21 @@ def cells_at(stored: SourceStore, keys: Collection[CellKey]) -> dict[CellKey, St
         for at in range(0, len(own), _BATCH):
             alike[tuple(own[at : at + _BATCH])].append(model_id)
     with stored.store.connect():
-        rows = [row for own, ids in alike.items() for row in _rows(stored, _CELLS_AT, models=ids, buckets=own)]
+        rows = [row for own, ids in alike.items() for row in stored.rows(_CELLS_AT, models=ids, buckets=own)]
     return _cells(stored, rows)
 
 
 def series(stored: SourceStore, model: str, start: int, stop: int, *, newest: int | None = None) -> Series:
     """A model's totals in [start, stop); with `newest`, only so many buckets."""
     values = {"model": stored.model_ids[model], "start": start, "stop": stop}
-    rows = _rows(stored, _NEWEST_TOTALS, rows=newest, **values) if newest else _rows(stored, _TOTALS, **values)
+    rows = stored.rows(_NEWEST_TOTALS, rows=newest, **values) if newest else stored.rows(_TOTALS, **values)
     buckets, layouts, blobs = zip(*reversed(rows), strict=True) if rows else ((), (), ())
     return Series(stored.layout, np.array(buckets, dtype=np.int64), stored.totals(layouts, blobs))
 
 
 def parts(stored: SourceStore, model: str, start: int, stop: int) -> Iterator[tuple[Ints, Floats]]:
     """Batches of a model's breakdown rows, each headed by its label's number, and the bucket of each."""
-    while rows := _rows(stored, _PARTS_BATCH, model=stored.model_ids[model], start=start, stop=stop):
+    while rows := stored.rows(_PARTS_BATCH, model=stored.model_ids[model], start=start, stop=stop):
         for layout, run in groupby(rows, itemgetter(1)):
             buckets, _, blobs = zip(*run, strict=True)
             matrix, sizes = stored.labelled(layout, blobs)
@@ -84,14 +84,14 @@ def edge(stored: SourceStore, start: int, *, newest: bool = False) -> int | None
     """The oldest, or the newest, stored bucket from `start` on."""
     extreme = func.max if newest else func.min
     per_model = select(extreme(_B.bucket)).where(_B.model_id == _M.id, _B.bucket >= start).scalar_subquery()
-    found: int | None = _rows(stored, select(extreme(per_model)).where(_M.source_id == stored.source_id))[0][0]
+    found: int | None = stored.rows(select(extreme(per_model)).where(_M.source_id == stored.source_id))[0][0]
     return found
 
 
 def size(stored: SourceStore) -> tuple[int, float]:
     """The buckets that hold sums, and the predictions in them."""
     query = select(func.count(_B.bucket.distinct()), func.sum(_B.predictions)).where(_IN_SOURCE)
-    buckets, predictions = _rows(stored, query, source=stored.source_id)[0]
+    buckets, predictions = stored.rows(query, source=stored.source_id)[0]
     return buckets, predictions or 0
 
 
@@ -127,11 +127,6 @@ def drop_before(stored: SourceStore, bucket: int) -> None:
         if connection.execute(dropping, {"source": stored.source_id}).rowcount:
             of_source = _M.source_id == stored.source_id
             connection.execute(tables.models.update().where(of_source).values(revision=stored.revision))
-
-
-def _rows(stored: SourceStore, statement: Any, **values: Any) -> Sequence[Any]:
-    with stored.store.connect() as connection:
-        return connection.execute(statement, values).all()
 
 
 def _cells(stored: SourceStore, rows: Sequence[Any]) -> dict[CellKey, StoredCell]:

@@ -1,7 +1,6 @@
 """Looking up the rows that the source has lost: to decide on them, and to show what rests on them."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from sqlalchemy import bindparam, func, or_, select
@@ -38,7 +37,7 @@ class DepartedSpan(NamedTuple):
 def unsettled(stored: SourceStore) -> dict[str, dict[int, float]]:
     """Per model and bucket, when the oldest loss that is not settled was seen."""
     found: dict[str, dict[int, float]] = {}
-    for model_id, bucket, lost_at in _rows(stored, _UNSETTLED):
+    for model_id, bucket, lost_at in stored.rows(_UNSETTLED):
         if model_id in stored.model_names:
             found.setdefault(stored.model_names[model_id], {})[bucket] = lost_at
     return found
@@ -46,20 +45,20 @@ def unsettled(stored: SourceStore) -> dict[str, dict[int, float]]:
 
 def of_model(stored: SourceStore, model: str) -> dict[int, list[Loss]]:
     query = select(_B.bucket, _B.losses).where(_B.model_id == stored.model_ids[model], _B.losses.is_not(None))
-    return {bucket: read_losses(losses) for bucket, losses in _rows(stored, query)}
+    return {bucket: read_losses(losses) for bucket, losses in stored.rows(query)}
 
 
 def profile(stored: SourceStore, model: str, first: int, last: int, margin: int) -> Profile:
     """The cells from `first` to `last`, and `margin` more each way; all older ones if retention took none of those."""
     model_id = stored.model_ids[model]
     earlier = _OF_MODEL.where(_B.bucket < first).order_by(_B.bucket.desc())
-    rows = _rows(stored, earlier.limit(margin), model=model_id)
+    rows = stored.rows(earlier.limit(margin), model=model_id)
     if len(rows) == margin and not any("retention" in (row.losses or "") for row in rows):
-        rows = _rows(stored, earlier, model=model_id)
+        rows = stored.rows(earlier, model=model_id)
     rows = [
         *reversed(rows),
-        *_rows(stored, _OF_MODEL.where(_B.bucket.between(first, last)).order_by(_B.bucket), model=model_id),
-        *_rows(stored, _OF_MODEL.where(_B.bucket > last).order_by(_B.bucket).limit(margin), model=model_id),
+        *stored.rows(_OF_MODEL.where(_B.bucket.between(first, last)).order_by(_B.bucket), model=model_id),
+        *stored.rows(_OF_MODEL.where(_B.bucket > last).order_by(_B.bucket).limit(margin), model=model_id),
     ]
     buckets, layouts, blobs, *filled_at, losses, departed = zip(*rows, strict=True)
     live = stored.totals(layouts, blobs)
@@ -74,15 +73,10 @@ def departed_spans(stored: SourceStore, model: str | None = None) -> list[Depart
     models = select(_M.id).where(_M.source_id == stored.source_id, *([] if model is None else [_M.name == model]))
     query = select(_B.bucket, func.sum(_B.kept), func.sum(_B.corrected)).where(_B.model_id.in_(models))
     query = query.where(or_(_B.kept.is_not(None), _B.corrected.is_not(None))).group_by(_B.bucket).order_by(_B.bucket)
-    rows, grid, spans = _rows(stored, query), stored.settings.grid, []
+    rows, grid, spans = stored.rows(query), stored.settings.grid, []
     for column, counts in ((1, True), (2, False)):
         own = np.array([(row[0], row[column]) for row in rows if row[column] is not None]).reshape(-1, 2)
         for run in np.split(own, np.flatnonzero(np.diff(own[:, 0]) > stored.settings.shortest) + 1) if len(own) else ():
             start, stop = grid.start(run[0, 0]), grid.start(run[-1, 0] + 1)
             spans.append(DepartedSpan(start, stop, round(run[:, 1].sum()), counts))
     return sorted(spans)
-
-
-def _rows(stored: SourceStore, statement: Any, **values: Any) -> Sequence[Any]:
-    with stored.store.connect() as connection:
-        return connection.execute(statement, values).all()

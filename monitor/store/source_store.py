@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import Any
 
 import numpy as np
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, Executable, bindparam, select
 
 from monitor.alerts.evaluation import DetectorState
 from monitor.base.errors import ConfigError
@@ -132,6 +132,10 @@ class SourceStore:
                 raise self.store.fault("another process has written to it")
             self.revision += 1
             yield connection
+
+    def rows(self, statement: Executable, **values: Any) -> Sequence[Any]:
+        with self.store.connect() as connection:
+            return connection.execute(statement, values).all()
 
     def save(self, progress: ReadProgress | None = None) -> None:
         with self.write(progress):

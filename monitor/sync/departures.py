@@ -25,21 +25,22 @@ class RowChange(NamedTuple):
     """What happened to a cell's rows between two reads. Each array has a count for each place that rows depart from."""
 
     lost: Floats
-    new: Floats
+    new: Floats  # surely never seen before
     back: Floats  # gained with an old stamp: these rows have been here before
     unsure: Floats  # gained, and either new or back
     is_all: bool  # whether nothing else is known to have changed
 
 
 def departure(sheets: Sheets, before: Cell, after: Cell, change: RowChange, now: float) -> Departure:
+    """The sums of the rows lost between two reads."""
     old, new = to_sheet(*before), to_sheet(*after)
     only_lost = change.is_all and not (change.back + change.unsure).any()
     if only_lost and sheets.may_be_part_of(before.total, after.total):
         sheet = sheets.subtract(old, new)
-    else:  # the difference would cancel whatever else has changed
+    elif change.lost[:LOOK_BACK].any():  # the difference would cancel whatever else has changed
         sheet = sheets.share_lost(old, new, change.lost)
-        if change.lost[LOOK_BACK] and not change.lost[:LOOK_BACK].any():
-            sheet = sheets.scale(sheets.subtract(old, new), np.array([0, 0, 1]))
+    else:  # only the terms that look back keep their stored values
+        sheet = sheets.scale(sheets.subtract(old, new), np.array([0, 0, 1]))
     return Departure(Loss(now, change.lost.tolist(), [0, 0, 0], change.new.tolist()), sheet)
 
 
@@ -56,9 +57,8 @@ def after_return(
     for position in order:
         loss, sheet = found[position]
         rows, regained = np.array(loss.rows), np.array(loss.regained)
-        if np.allclose(change.back + change.unsure + change.new, rows) and _same_errors(
-            sheets, sheet[0, 1:], gained[0, 1:]
-        ):
+        is_all_gained = np.allclose(change.back + change.unsure + change.new, rows)
+        if is_all_gained and _same_errors(sheets, sheet[0, 1:], gained[0, 1:]):
             return found[:position] + found[position + 1 :]
         if (taken := np.minimum(back, rows)).any():
             is_exact = change.is_all and np.array_equal(taken, change.back + change.unsure)
@@ -67,6 +67,7 @@ def after_return(
             else:
                 sheet = sheets.scale(sheet, 1 - ratio(taken, rows))
             rows, back = rows - taken, back - taken
+        # The last takes all that is left, so that far more rows than were lost do not pass for them.
         noted = unsure * (rows > 0) if position == order[-1] else np.clip(rows - regained, 0, unsure)
         unsure = unsure - noted
         found[position] = Departure(loss._replace(rows=rows.tolist(), regained=(regained + noted).tolist()), sheet)

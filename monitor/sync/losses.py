@@ -67,8 +67,8 @@ class Losses:
         looking_back = []
         for model in sorted(found, key=lambda model: -max(found[model])):
             profile = self._profile(model, found[model])
-            setting = verdicts.Setting(now, grid.covering(4 * 3600), present, progress.purged_to, progress.remapped)
-            decided, purged_to = verdicts.decide(self._sheets, profile, setting)
+            known = verdicts.Circumstances(now, grid.covering(4 * 3600), present, progress.purged_to, progress.remapped)
+            decided, purged_to = verdicts.decide(self._sheets, profile, known)
             progress.purged_to = max((b for b in (purged_to, progress.purged_to) if b is not None), default=None)
             if any(loss.verdict is None for own in decided.values() for loss in own):
                 looking_back.append((model, int(profile.buckets[0]), decided))

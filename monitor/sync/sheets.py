@@ -112,4 +112,4 @@ def _aligned(sheet: Floats, labels: Floats) -> Floats:
 
 
 def _without_empty_parts(sheet: Floats) -> Floats:
-    return sheet[np.nan_to_num(sheet[:, 1:]).any(axis=1) | (sheet[:, 0] == TOTAL)]
+    return sheet.compress(np.nan_to_num(sheet[:, 1:]).any(axis=1) | (sheet[:, 0] == TOTAL), axis=0)

@@ -56,12 +56,10 @@ class Source(RuleBasedStateMachine):
         self.looks = cycle([True] + [False] * skipped)  # several changes can pile up before a cycle
         self.db.create("p", "id int, stamp int, k text, series text, t instant, m text, v float, w float")
         self.db.create("a", "id int, stamp int, k text, series text, t instant, v float")
-        # An old end that outweighs all later losses, which would otherwise rightly pass for a purge.
-        for model in "mn":
-            self.db.insert(
-                "p", [(-1, 0, f"old{i}", "old", hour(0) + timedelta(seconds=i), model, 1, 1) for i in range(99)]
-            )
-        self.db.insert("a", [(-1, 0, "unpredicted", "unpredicted", hour(0), 1)])
+        # An old end in each table, without which later losses could rightly pass for retention.
+        old = [(-1, 0, f"old{i}", "old", hour(0) + timedelta(seconds=i)) for i in range(9)]
+        self.db.insert("p", [(*row, model, 1, 1) for row in old for model in "mn"])
+        self.db.insert("a", [(*row, None) for row in old])
         table = {"key": ["series", "t"] if self.is_forecast else "k", "value": "v", "arrived": "stamp"}
         self.project.configure(
             self.db,
