@@ -92,6 +92,11 @@ def test_alert_resolves_a_day_after_the_error_comes_back_and_the_next_incident_i
     assert 1400 < second.fired_at / HOUR < 1412
 
 
+@pytest.mark.parametrize("days", [3, 10, 18])
+def test_past_incident_causes_no_alert_while_it_leaves_the_reference(days):
+    assert len(replay(PLAIN, stream(120 * DAY, (30 * DAY, (30 + days) * DAY, 3)))) == 1
+
+
 @pytest.mark.parametrize("per_bucket", [1, 20])
 def test_error_that_was_high_for_six_weeks_and_fixed_for_two_fires_when_it_breaks_again(per_bucket):
     history = stream(19 * WEEK, (10 * WEEK, 16 * WEEK, 3), (18 * WEEK, 19 * WEEK, 3), per_bucket=per_bucket)

@@ -15,6 +15,7 @@ from monitor.alerts.evaluation import Evaluation
 from monitor.alerts.incident import Finding, Incident, Patience, advance
 from monitor.metrics.sums import Floats, Ints
 
+NOISY = 0.8  # the margin of a day's error
 Sighting = tuple[Evidence, int]  # with the row of the end that is being judged
 
 
@@ -161,9 +162,12 @@ class Incidents:
             return
         elif may_recover and evidence.is_good(row, column, end - fired):
             window = evidence.calm + int(evidence.strength[row, column, evidence.calm :].argmin())
-            self._advance(
-                subject, Finding("good", words.describe(grid, subject, evidence.read(row, column, window))), end, now
-            )
+            text = words.describe(grid, subject, evidence.read(row, column, window))
+            # Where a good day proves little, or the last recovery did not hold, this one must last.
+            is_noisy = not subject.segment and evidence.margin[0, row, column, evidence.calm] > NOISY
+            longest, closed = self._scales.windows[-1], self._of(subject.segment, subject.value).get("closed", -np.inf)
+            lasting = longest if fired - closed < 4 * longest else longest // 2 * is_noisy
+            self._advance(subject, Finding("good", text), end, now, int(lasting))
         elif is_due and (normal_from := self._new_normal(fired, end)) is not None:
             text = words.still_worse(grid, subject, evidence.read(row, column, -1))
             self._advance(subject, Finding("unclear", text), end, now)
@@ -181,15 +185,10 @@ class Incidents:
                 return None if weigh(series, scales, np.array([end]), reference).strength.max() > 1 else start
         return None
 
-    def _advance(self, subject: Subject, finding: Finding, end: int, now: float) -> None:
-        run, incident, longest = self._run, self._of(subject.segment, subject.value), self._scales.windows[-1]
-        # Where the last recovery did not hold, this one must last.
-        is_relapse = incident.get("fired", end) - incident.get("closed", -np.inf) < 4 * longest
-        patience = Patience(longest * is_relapse, self._scales.accept)
+    def _advance(self, subject: Subject, finding: Finding, end: int, now: float, recover: int = 0) -> None:
+        run, key, patience = self._run, _key(subject.segment, subject.value), Patience(recover, self._scales.accept)
         before = run.open.get(subject.key)
-        alert, self.memory[_key(subject.segment, subject.value)] = advance(
-            before, incident, finding, subject, now, end, patience
-        )
+        alert, self.memory[key] = advance(before, self.memory.get(key, {}), finding, subject, now, end, patience)
         if alert and not alert.is_open and before in run.changes and alert.pending_at == now:
             run.changes.remove(run.open.pop(subject.key))  # it came and went while nobody looked
         elif alert:

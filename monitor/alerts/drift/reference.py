@@ -12,7 +12,7 @@ from monitor.metrics.sums import Bools, Floats, Ints, Series
 LARGEST_RATIO = 1e6  # keeps one absurd bucket from wiping out the precision of running sums
 INCIDENT = 5.0  # a day this many robust deviations above the median is no part of what is usual
 STEADY = 0.08  # unless the days' cube roots spread by more than this share: then bad days are the model's nature
-FALL = 7.0  # standard errors by which the error must have fallen for the reference to start anew
+FALL = 6.0  # standard errors by which the error must have fallen for the reference to follow it
 PRIOR, RIDGE = 0.15, 0.5  # each slope before any day is seen, and how firmly it is held there
 
 
@@ -51,11 +51,13 @@ def learn(series: Series, scales: Timescales, today: int, normal_from: int | Non
     if not (stop := _reference_stop(held, scales, today)):
         return None
     buckets = Buckets.of(history, int(held[0]) // scales.day * scales.day, today)
-    reference, by_day = _fit(buckets, scales, buckets.start, stop)
-    start = buckets.start + scales.day * _fall(by_day, scales.learn // scales.day)
-    if start > buckets.start and (stop := _reference_stop(held[held >= start], scales, today)):
-        return _fit(buckets, scales, start, stop)[0]
-    return reference
+    reference, by_day = _fit(buckets, scales, stop, np.ones((2, 1)))
+    # The last days are left out, since they may already hold the rise that is to be found.
+    factors = _fall(by_day[:, : -(scales.learn // scales.day // 3)], scales.learn // scales.day)
+    if factors is None:
+        return reference
+    factors = np.pad(factors, ((0, 0), (0, by_day.shape[1] - factors.shape[1])), constant_values=1)
+    return _fit(buckets, scales, stop, factors.repeat(scales.day, axis=1))[0]
 
 
 def excuses(ratios: Floats, slopes: Floats) -> Floats:
@@ -82,17 +84,18 @@ def _reference_stop(held: Ints, scales: Timescales, today: int) -> int | None:
     return None if stop > today or np.count_nonzero(np.diff(held[held < stop] // scales.day)) < 4 else stop
 
 
-def _fit(buckets: Buckets, scales: Timescales, start: int, stop: int) -> tuple[Reference, Floats]:
-    """From the buckets [start, stop). Also gives, by test, every day's error over the expected one."""
+def _fit(buckets: Buckets, scales: Timescales, stop: int, factors: Floats) -> tuple[Reference, Floats]:
+    """From the buckets before `stop`, with each test's errors times `factors`. Also gives every day's ratio by test."""
     at = buckets.start + np.arange(buckets.pairs.size)
-    chosen = (at >= start) & (at < stop) & (buckets.pairs > 0)
+    chosen = (at < stop) & (buckets.pairs > 0)
     rounding = max(1e-12 * quantile(buckets.size[chosen], 0.5), 1e-150)
     sizes = buckets.worst[chosen & (buckets.worst > rounding)]
     # The largest of many pairs is far out already; that of a single pair needs more room.
     cap = (1 + 1.5 / buckets.pairs[chosen].mean() ** 0.5) * quantile(sizes, 0.95) if sizes.size else 1e3 * rounding
     carry = _carry(np.where(chosen, buckets.signed, np.nan))
     values, squared = signals(buckets, scales, cap, carry)
-    values, squared = np.where(buckets.pairs > 0, values, 0), np.fmax(squared, 0)
+    values, squared = np.where(buckets.pairs > 0, values, 0), np.fmax(squared, 0) * factors[ERROR] ** 2
+    values[:PREDICTED] *= factors
     for row in values[PREDICTED:]:  # unknown values count as usual ones, and a stray actual for little
         known = row[chosen & (row > 0)]
         np.minimum(row, 3 * quantile(known, 0.98) if known.size else 0, out=row)
@@ -113,7 +116,7 @@ def _fit(buckets: Buckets, scales: Timescales, start: int, stop: int) -> tuple[R
     by_window = [np.interp(np.log(scales.windows), np.log(lengths), row) for row in np.transpose(wander)]
     days = int(np.count_nonzero(blocks[-1][0]))
     count, means = _blocks(buckets.pairs, ratios, scales.day)
-    by_day = np.where(count > 0, means[:PREDICTED] / excuses(means, slopes), np.nan)
+    by_day = np.where(count > 0, (means[ERROR], means[FRESH] / excuses(means, slopes)[FRESH]), np.nan)
     return Reference(hourly, daily, cap, carry, slopes, sampling, np.array(by_window), total, days), by_day
 
 
@@ -212,16 +215,18 @@ def _wander(count: Floats, ratios: Floats, sampling: float) -> Floats:
     return wander * float(blocks / count.sum())
 
 
-def _fall(by_day: Floats, fewest: int) -> int:
-    """The day from which the error has been clearly lower than before, for `fewest` days or more; else 0."""
+def _fall(by_day: Floats, fewest: int) -> Floats | None:
+    """If the error has clearly been lower for `fewest` days or more: by test, what brings each day to that level."""
     days = np.flatnonzero(~np.isnan(by_day[ERROR]))
     if days.size < fewest + 4:
-        return 0
-    logs = np.log(np.minimum(np.maximum(by_day[:, days], 0.05), 20))
+        return None
+    logs = np.log(np.minimum(np.maximum(by_day[:, days], 0.01), 100))
     logs -= logs.mean(axis=1, keepdims=True)
     before = np.arange(4, days.size - fewest + 1)
     fall = logs.cumsum(axis=1)[:, before - 1] * days.size / before / (days.size - before)
     explained = fall**2 * before * (days.size - before) / days.size
     rest = np.maximum((logs**2).sum(axis=1, keepdims=True) - explained, 1e-9) / (days.size - 2)
-    clearness = np.where(fall > 0.15, np.sqrt(explained / rest), 0).max(axis=0)
-    return int(days[before[clearness.argmax()]]) if clearness.max() > FALL else 0
+    clearness = np.where(fall.min(axis=0) > 0.15, np.sqrt(explained / rest), 0).max(axis=0)
+    if clearness[best := clearness.argmax()] < FALL:
+        return None
+    return np.where(np.arange(by_day.shape[1]) < days[before[best]], np.exp(-np.maximum(fall[:, [best]], 0)), 1)

@@ -8,7 +8,9 @@ from monitor.alerts.drift.signals import ERROR, FRESH, PREDICTED, ROWS, Buckets,
 from monitor.alerts.drift.timescales import Timescales
 from monitor.metrics.sums import Ints, Series
 
-DEMANDS = Demand(3.3, 0.2, 3, 6.1, 0.2), Demand(5.2, 0.5, 3, 6.2, 0.5)  # by test
+DEMANDS = Demand(3.3, 0.2, 3, 6.1, 0.2), Demand(4.8, 0.5, 3, 5.6, 0.6)  # by test
+CLEARLY = 1.15  # times its expected level that the error must be for the fresh error to count
+MATURE = 39  # days of reference: with fewer, the fresh error's slow swings have not been seen
 
 
 def weigh(series: Series, scales: Timescales, ends: Ints, reference: Reference) -> Evidence:
@@ -30,15 +32,15 @@ def weigh(series: Series, scales: Timescales, ends: Ints, reference: Reference) 
     ratios = seen / expected
     excuse = excuses(ratios, reference.slopes)
     ratio = ratios[:PREDICTED] / excuse
-    # The fresh error counts over whole days, and only where the error itself is above what is expected.
-    ratio[FRESH, (windows < scales.day) | (ratios[ERROR] < TOLERANCE * np.maximum(excuse[FRESH], 1))] = np.nan
+    # The fresh error counts over whole days, and only where the error itself is clearly above what is expected.
+    ratio[FRESH, (windows < scales.day) | (ratios[ERROR] < np.maximum(CLEARLY * excuse[FRESH], TOLERANCE))] = np.nan
 
     # The reference is itself a sample, so its own noise adds to the window's.
     sampling = reference.sampling * (expected_squared / expected[ERROR] ** 2 + 1 / reference.pairs)
-    by_test = zip(DEMANDS, reference.wander, strict=True)
-    margin = np.array(
-        [test.margin(windows / scales.day, pairs, sampling, wander, reference.days) for test, wander in by_test]
-    )
+    # Growth may sit in a few of the pairs, which then decide the mean.
+    by_test = zip(DEMANDS, (sampling * excuse[ERROR] ** 2, sampling), reference.wander, strict=True)
+    margin = np.array([test.margin(windows / scales.day, pairs, s, w, reference.days) for test, s, w in by_test])
+    margin[FRESH] *= (1 + (MATURE / reference.days) ** 4) ** 0.5
 
     def figures(end: int, _: int, window: int) -> Figures:
         # Summed afresh: in a running sum, an uncapped outlier would swallow all that follows it.
