@@ -94,7 +94,8 @@ class StampColumn:
         return bindparam(None, self._time.raw(instant, upper=True), type_=NullType())
 
     def _newest(self, floor: Any) -> tuple[Any, Any]:
-        above = News(floor if self.kind is Kind.ISO_TEXT else None)  # spares computing every row's instant
+        # Where no index has the order, a bound spares reading every row's stamp.
+        above = News(floor if self.kind is Kind.ISO_TEXT or not self.dialect.has_indexes else None)
         if (shape := self.shape(above)) not in self._statements:
             newest = self.stamps(above).order_by(self.sql.desc()).limit(constant(MARK_ROWS)).subquery().c.stamp
             self._statements[shape] = select(func.max(newest), func.min(newest), func.count())

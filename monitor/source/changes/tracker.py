@@ -63,9 +63,10 @@ class ChangeTracker:
         self._restarts = restart_watches(self._columns, scope.settings.name)
         self._statements: dict[Hashable, Select[Any]] = {}
 
-    def note(self, now: float) -> dict[str, Any]:
-        """Cursors at the tables' present state."""
-        return {stamps.name: self._advance(stamps, None, now, fresh=True)[0] for stamps in self._columns}
+    def note(self, now: float, earlier: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """Cursors at the tables' present state. `earlier` ones can make that quicker."""
+        saved = earlier or {}
+        return {own.name: self._advance(own, saved.get(own.name), now, fresh=True)[0] for own in self._columns}
 
     def changes(self, saved: dict[str, Any], now: float) -> Changes:
         return self.database.run(lambda _: self._changes(saved, now))  # opening a transaction costs as much as a query
