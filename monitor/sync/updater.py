@@ -80,7 +80,7 @@ class Updater:
         note_features(self.progress, self.settings, predicted)
         before = tops(self.progress.cursors)
         if self.progress.files != files.note:  # the cursors only tell a purge from the rows that come with it
-            self.progress.cursors = self.source.tracker.note(now)
+            self.progress.cursors = self.source.tracker.note(now, self.progress.cursors)
         self._copier.reread(ranges, now, predicted if tops(self.progress.cursors) != before else None)
         self.progress.files = files.note
 
