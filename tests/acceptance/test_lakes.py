@@ -6,6 +6,7 @@ import shutil
 import stat
 import sys
 from datetime import datetime
+from types import SimpleNamespace
 
 import deltalake
 import pyarrow as pa
@@ -44,7 +45,7 @@ def lake(request, tmp_path):
 def cache(tmp_path, monkeypatch):
     (tmp_path / "temporary").mkdir()
     monkeypatch.setattr(
-        "monitor.source.files.cache.tempfile", type("Module", (), {"gettempdir": lambda: tmp_path / "temporary"})
+        "monitor.source.files.cache.tempfile", SimpleNamespace(gettempdir=lambda: tmp_path / "temporary")
     )
     return tmp_path / "temporary"
 
