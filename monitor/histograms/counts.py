@@ -43,7 +43,7 @@ def added(*pieces: Counts) -> Counts:
     starts = np.flatnonzero(np.r_[True, np.any([np.diff(counts[name]) for name in _KEY], axis=0)])
     result = counts[starts]
     result["amount"] = np.add.reduceat(counts["amount"], starts)
-    return result[result["amount"] != 0]
+    return result.compress(result["amount"] != 0)
 
 
 def rows_by_bucket(counts: Counts) -> dict[int, float]:

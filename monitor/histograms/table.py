@@ -124,4 +124,4 @@ def _codes(watched: list[tuple[int, str]], counts: Counts) -> tuple[Counts, Ints
 
 
 def _as_matrix(counts: Counts, rows: Ints, places: Ints, shape: tuple[int, ...]) -> Floats:
-    return np.bincount(rows * shape[1] + places, counts["amount"], shape[0] * shape[1]).round().reshape(shape)
+    return np.rint(np.bincount(rows * shape[1] + places, counts["amount"], shape[0] * shape[1])).reshape(shape)

@@ -37,7 +37,7 @@ def blocks(stored: SourceStore, models: Collection[str], start: int, stop: int) 
 def counts(stored: SourceStore, model: str, start: int, stop: int) -> Counts:
     """What counts in one model's buckets [start, stop)."""
     found = joined(list(blocks(stored, [model], start, stop).values()))
-    return found[(found["bucket"] >= start) & (found["bucket"] < stop) & ~found["is_spare"]]
+    return found.compress((found["bucket"] >= start) & (found["bucket"] < stop) & ~found["is_spare"])
 
 
 def edge(stored: SourceStore, model: str, start: int, stop: int, *, newest: bool) -> int | None:

@@ -34,5 +34,5 @@ def calendar_of(bucket_seconds: float) -> Calendar:
     patience = patience_of(bucket_seconds)
     day = patience.recover if bucket_seconds <= DAY * 2 / 3 else 1
     step = max(size for size in range(1, max(day // 24, 1) + 1) if day % size == 0)
-    # The windows take a day to forget a fault, so a quarter more is enough to resolve.
-    return Calendar(step, day // step, 7 if bucket_seconds <= DAY else 1, patience._replace(recover=day // 4))
+    # The windows take a day to forget a fault, so half a day more is enough to resolve.
+    return Calendar(step, day // step, 7 if bucket_seconds <= DAY else 1, patience._replace(recover=day // 2))

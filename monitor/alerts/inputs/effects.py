@@ -50,7 +50,7 @@ class Past:
         own, edges = totals[1 : stop - first + 1], np.vstack((ends, ends - self.windows)) - first
 
         def before(running: Floats, days: int) -> Floats:
-            return running[np.maximum(edges - days * day, 0)]
+            return np.asarray(running[np.maximum(edges - days * day, 0)])
 
         own[:] = counts[first:stop]
         learnt = everything = totals.cumsum(axis=0)
@@ -116,4 +116,4 @@ def _shares(places: Places, counts: Floats) -> Floats:
 
 
 def angle(share: Floats) -> Floats:
-    return np.arcsin(np.sqrt(share.clip(0, 1)))
+    return np.asarray(np.arcsin(np.sqrt(share.clip(0, 1))))

@@ -14,8 +14,7 @@ def only_rises(places: Places, days: Floats) -> Bools:
     """By column, whether no day has a value below one of the day before, as with a constant, an id or a date."""
     place = np.where((days > 0) & places.is_value, np.arange(days.shape[1]), np.nan)
     lowest, highest = (extreme.reduceat(place, places.starts, axis=1) for extreme in (np.fmin, np.fmax))
-    rises: Bools = ~(lowest[1:] < np.fmax.accumulate(highest)[:-1]).any(axis=0)
-    return rises
+    return np.asarray(~(lowest[1:] < np.fmax.accumulate(highest)[:-1]).any(axis=0))
 
 
 def matters(places: Places, steps: Floats) -> Bools:

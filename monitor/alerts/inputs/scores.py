@@ -11,11 +11,12 @@ from monitor.alerts.inputs.relevance import matters, only_rises
 from monitor.metrics.sums import Bools, Floats, Ints
 
 # A limit is the margin times the second-worst day, plus the floor. By signal, and the floors by window too:
-_MARGINS = np.array([1.2, 1.5, 2, 1.5, 2])
-_FLOORS = np.array([[0.6, 0.7, 0.5, 0.7, 0.35], *[[0.3, 0.45, 0.1, 0.18, 0.2]] * 2])[:, None]
+_MARGINS = np.array([1.2, 1.5, 2.1, 1.5, 2])
+_FLOORS = np.array([[0.6, 0.7, 0.5, 0.7, 0.35], *[[0.3, 0.6, 0.1, 0.18, 0.2]] * 2])[:, None]
 _CEILINGS = np.array([1, np.inf, np.inf, np.inf, np.inf])  # so that no past makes a column of NULLs pass
 _YOUNG = 21  # with fewer days known, the worst of them counts, and by more
-_IF_IT_HARDLY_MATTERS = np.array([0.8, 0.65, 0.65, 0.65, 1])
+_IF_IT_HARDLY_MATTERS = np.array([0.7, 0.65, 0.6, 0.55, 1])
+_IF_PREDICTION = np.array([1, 1, 1.3, 1, 1])  # it has fewer natural spikes than a feature has
 _LOW = 0.75  # of the expected predictions
 DAYS_AT_ONCE = 21
 
@@ -103,6 +104,7 @@ class Scorer:
         if week not in self._learnt.weights:
             histograms = self.past.histograms
             weights = self._learnt.weights[week] = np.ones((len(histograms.watched) + 1, len(SIGNALS)))
+            weights[0] = _IF_PREDICTION
             start, stop = (max(week - self._first_day - GAP - days, 0) * self._day for days in (LIMIT_DAYS, 0))
             if len(histograms.watched) > 1 and stop > start + self._day:
                 steps = histograms.coarsen(histograms.counts[start:stop]) * self.past.is_learnt[start:stop, None]

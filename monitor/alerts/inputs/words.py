@@ -79,7 +79,7 @@ class ColumnView:
         """By bin: now, and as usual."""
         now, usual = self.past.compare(np.array([self.end]))
         counts = self._own(np.array([now[self.window, 0], usual[0, self.window, 0]]))
-        return counts / np.fmax(counts.sum(axis=1, keepdims=True), 1e-9)
+        return np.asarray(counts / np.fmax(counts.sum(axis=1, keepdims=True), 1e-9))
 
     def _label(self, number: int) -> str:
         if number in _SPECIAL:
