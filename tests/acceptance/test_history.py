@@ -14,6 +14,7 @@ from tests.world import hour
 P = {"table": "p", "key": "id", "time": "t", "value": "v", "model": "m", "arrived": "stamp"}
 A = {"table": "a", "key": "id", "value": "v", "arrived": "stamp"}
 DAY = 24 * 5  # ids
+pytestmark = pytest.mark.slow
 
 
 class Shop:
