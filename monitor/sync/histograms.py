@@ -66,7 +66,7 @@ class HistogramUpdater:
         """While predictions come in every cycle, counting the open bucket each time would cost more than it tells."""
         is_busy = bool(progress.uncounted.pop("inputs_changed", False))
         was_busy, self._was_busy = self._was_busy, is_busy
-        pause = min(self._calendar.step * self._settings.bucket.seconds / 2, 1800)
+        pause = min(self._calendar.step * self._settings.bucket.seconds, 3600)
         return is_busy and was_busy and 0 <= now - self._counted_at < pause
 
     def _count_all(self, part: Part, progress: ReadProgress, now: float) -> None:

@@ -148,3 +148,27 @@ def test_categories_past_the_limit_merge(project, sqlite):
         by_label[label] += amount * (column == 2)
     assert len(bins.columns[2].categories) == 250
     assert (by_label["common"], by_label[OTHER]) == (600, 2 * 51)
+
+
+SHAPES = {  # the predictions' keys, the actuals' keys, and how many predictions the model `v` then has
+    "a column for each model": ({"models": ["v", "w"], "time": "t"}, {}, 40),
+    "a row for each quantile": ({"value": "v", "quantile_level": "level", "key": "half", "time": "t"}, {}, 20),
+    "lines that add up": ({"value": "v", "time": "t"}, {"aggregate": "sum"}, 40),
+    "the time under actuals": ({"value": "v"}, {"time": "t"}, 40),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_each_prediction_is_counted_once_in_every_shape(project, sqlite, shape):
+    predictions, actuals, expected = SHAPES[shape]
+    table = [[i, i // 2, hour(i // 10), i, -i, (0.5, 0.9)[i % 2], None if i % 8 == 0 else i] for i in range(40)]
+    sqlite.create("p", "id int, half int, t instant, v float, w float, level float, km float", table)
+    sqlite.create("a", "id int, t instant, y float", [[i % 40, hour(i % 40 // 10), 1] for i in range(80)])
+    predictions = {"table": "p", "key": "id", "features": "km"} | predictions
+    project.configure(
+        sqlite, name="v", predictions=predictions, actuals={"table": "a", "key": "id", "value": "y"} | actuals
+    )
+    found, _ = stored_counts(project.cycle(hour(5)))
+    assert sum(amount for (model, _, column, _), amount in found.items() if (model, column) == ("v", 0)) == expected
+    assert project.gauges().value("predictions", model="v", window="24h") == expected
+    assert project.gauges().value("input_null_ratio", model="v", column="km") == 5 / expected
