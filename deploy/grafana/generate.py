@@ -195,6 +195,10 @@ def model() -> dashboard.Dashboard:
     def alerts(name: str) -> str:
         return by("alert, metric, window, segment, value", gauge(name, "source", "model"))
 
+    any_percentile = gauge("", "source", "model", "window").replace(
+        "model_monitor_{", '{__name__=~"model_monitor_p[0-9_]+", '
+    )
+    percentiles = by("__name__", past(any_percentile))
     delay = f"max({gauge('actuals_delay_seconds', 'source', 'model')})"
     age = f"clamp_min(time() - max({gauge('window_end_timestamp_seconds', 'source', 'model')}), 0)"
     variables = [
@@ -243,6 +247,7 @@ def model() -> dashboard.Dashboard:
             },
         ),
         graph("Matched", "Share of predictions with an actual.", "percentunit", {"Matched": line("matched_ratio")}),
+        graph("Percentiles", "Of the absolute error. It needs `percentiles`.", "short", {"{{__name__}}": percentiles}),
         graph(
             "Against the benchmark", "Below 1 beats it. It needs `forecast.benchmark`.", "none", {"rMAE": line("rmae")}
         ),

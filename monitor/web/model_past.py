@@ -7,7 +7,9 @@ import numpy as np
 
 from monitor.alerts.alert import Alert, Subject
 from monitor.analysis.backtest import backtest
+from monitor.history.percentiles import with_stored_percentiles
 from monitor.metrics import early
+from monitor.metrics.percentiles import is_percentile
 from monitor.metrics.sums import Floats, Series
 from monitor.store import alert_log, bucket_sums
 from monitor.store.database import Store
@@ -44,16 +46,16 @@ def read_past(page: ModelPage, store: Store) -> Past:
         series = bucket_sums.series(stored, page.name, grid.first, stop, newest=reach)
         replayed = _replay(page, stored) if page.is_pinned else []
         causes, departed = read_causes(page, stored), departed_spans(stored, page.name)
-    total = settings.catalog.sums(series.layout.merge_all(series.between(*span).values))
+        line, span_figures = _line(page, stored, series), _figures(page, stored, series) if page.is_pinned else {}
     bands = [Band("muted", start, stop, f"Muted {mute.reason}") for start, stop, mute in page.mutes]
     bands += [Band("departed", s.start, s.stop, "The source no longer has these rows") for s in departed if s.counts]
     bands += _bands("replayed", replayed) + _bands("fired", log)
     has_older = bool((series.buckets < span.start).any())
     return Past(
-        plot(_line(page, series), _levels(page), bands, now=None if page.is_pinned else page.now),
+        plot(line, _levels(page), bands, now=None if page.is_pinned else page.now),
         has_older and span.length >= MOST_BUCKETS,
         has_older,
-        {key: float(metric(total)) for key, metric in page.metrics.items() if page.is_pinned},
+        span_figures,
         replayed,
         log[::-1],
         departed[::-1],
@@ -72,7 +74,13 @@ def _bands(kind: str, alerts: list[Alert]) -> list[Band]:
     return [Band(kind, at, alert.resolved_at or math.inf, f"{alert.name}: {alert.summary}") for at, alert in fired]
 
 
-def _line(page: ModelPage, series: Series) -> Line:
+def _figures(page: ModelPage, stored: SourceStore, series: Series) -> dict[str, float]:
+    starts, stops = np.array([page.span]).T
+    sums = with_stored_percentiles(stored, page.name, series.over(starts, stops), starts, stops)
+    return {key: float(metric(page.settings.catalog.sums(sums))[0]) for key, metric in page.metrics.items()}
+
+
+def _line(page: ModelPage, stored: SourceStore, series: Series) -> Line:
     """The windows as they have ended, and then as they stand at each bucket that still waits for actuals."""
     settings, settled = page.settings, page.status.windows.end
     size, ends = settings.window_sizes[page.window], window_ends(settings, series, page.status.windows.timing)
@@ -81,7 +89,10 @@ def _line(page: ModelPage, series: Series) -> Line:
     if page.metric.key in early.KEYS:  # these wait for nothing
         ends, settled = series.buckets + 1, settings.grid.last
     ends = ends[ends >= page.span.start]
-    values = page.metric(settings.catalog.sums(series.over(ends - size, ends)))
+    sums = series.over(ends - size, ends)
+    if is_percentile(page.metric.key) and len(ends):
+        sums = with_stored_percentiles(stored, page.name, sums, ends - size, ends)
+    values = page.metric(settings.catalog.sums(sums))
     times: Floats = np.array([settings.grid.start(end) for end in ends.tolist()])
     pause = max(size, 2) * settings.bucket.seconds * 1.1
     return Line(page.metric, times, values, pause, settled=settings.grid.start(settled), may_clip=page.may_clip)

@@ -213,11 +213,13 @@ def demo(directory: Path) -> Iterator[str]:
 
 def test_every_panel_gets_data_from_the_demo_or_a_source_with_what_it_lacks(project, sqlite, tmp_path):
     require("prometheus")
-    other = project.configure(**Orders(sqlite, ["eta", "naive"]).source(forecast={"benchmark": "naive"})).start()
+    other = project.configure(
+        **Orders(sqlite, ["eta", "naive"]).source(forecast={"benchmark": "naive"}, percentiles=[50, 90])
+    ).start()
     with demo(tmp_path) as address, Prometheus([address, other.address], [RULES]) as prometheus:
         # The table of firing alerts is empty until then.
         wait_until(lambda: prometheus.query('ALERTS{alertname="ModelMonitorAlert", alert="drift"}'), 120)
-        deadline = time.monotonic() + 20
+        deadline = time.monotonic() + 120  # the demo must first learn its delays
         while (empty := queries_without_data(prometheus)) and time.monotonic() < deadline:
             time.sleep(1)
         assert empty == []
@@ -226,7 +228,7 @@ def test_every_panel_gets_data_from_the_demo_or_a_source_with_what_it_lacks(proj
 def test_history_panels_find_backfilled_samples_between_their_steps(project, sqlite, tmp_path):
     name = 'eta "v2"\n模型'
     orders = Orders(sqlite, [name], hours=36, hours_ago=6)
-    project.configure(**orders.source(forecast={"benchmark": name})).once()
+    project.configure(**orders.source(forecast={"benchmark": name}, percentiles=[90])).once()
     for number, options in enumerate([[], ["--by", "city"]]):
         file = tmp_path / f"{number}.om"
         file.write_text(project.call("history", "--format", "openmetrics", *options).out)

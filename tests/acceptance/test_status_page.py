@@ -39,7 +39,8 @@ def test_overview_shows_what_fires_and_why_and_where_every_model_stands(project,
     orders.degrade(model="broken")
     page.goto(started(project, **orders.source(alerts=[MAE_HIGH], drift=True, stale_after="30d")).url)
 
-    expect(page.locator("h1")).to_have_text("2 alerts firing")
+    expect(page.locator("h1")).to_have_text("3 alerts firing")
+    assert sorted(page.locator("#alerts strong").all_text_contents()) == ["drift", "inputs", "mae_high"]
     expect(page.locator("#alerts")).to_contain_text("mae over 24h is 11, above the threshold of 5 (48 pairs)")
     rows = table(page, "#models")
     assert list(rows) == ["broken", "lagging", "young", "healthy"]
@@ -256,6 +257,17 @@ def test_model_without_actuals_shows_its_predictions_and_the_input_that_broke(pr
     expect(page.locator("#page b")).to_have_count(0)
 
 
+def test_percentile_is_plotted_and_given_for_a_span(project, sqlite, page):
+    orders = Orders(sqlite)
+    orders.degrade(range(24, 48))
+    url = started(project, **orders.source(percentiles=[90])).url
+    page.goto(f"{url}/model?source=s&name=eta&metric=p90&from=2001-01-01")
+    figures = table(page, "#figures")["P90"]
+    assert [float(figures[key]) for key in ("This span", "Last 24h")] == pytest.approx([21, 3], rel=0.03)
+    points = json.loads(page.locator(".chart").get_attribute("data-points"))
+    assert max(float(words) for *_, words in points) == pytest.approx(21, rel=0.03)
+
+
 def test_filter_finds_names_with_or_without_their_accents(project, sqlite, page):
     url = started(
         project, **Orders(sqlite, ["São Paulo", "Zu\u0308rich", "Tromsø", "Łódź", "cafe"], hours=1).source()
@@ -359,9 +371,9 @@ def test_every_view_renders_for_models_with_next_to_no_data(project, sqlite):
     orders = Orders(sqlite, ["one-hour", "perfect", "huge", "unanswered", ""], hours=1)
     changes = {"perfect": "p = 0, y = 0", "huge": "p = -1e90", "unanswered": "y = NULL"}
     sqlite.execute(*(f"UPDATE orders SET {change} WHERE model = '{model}'" for model, change in changes.items()))
-    daemon = started(project, **orders.source(drift=True))
+    daemon = started(project, **orders.source(drift=True, percentiles=[50]))
     for name in ("one-hour", "", *changes):
-        for metric in ("mae", "n", "bias", "mape", "r2", "matched", "no-such-metric"):
+        for metric in ("mae", "n", "bias", "mape", "r2", "matched", "p50", "predictions", "no-such-metric"):
             assert "Alert log" in http_get(f"{daemon.url}/model?source=s&name={name}&metric={metric}&span=all")
     for query in ("page=99", "page=x", "sort=-mase", "sort=-change", "window=%FF", "show=retired"):
         assert "Sources" in http_get(f"{daemon.url}/?{query}")
