@@ -51,7 +51,7 @@ def test_eia930_with_its_dirt(project, any_db, tables):
 
 
 def drift_times(project):
-    alerts = pd.DataFrame(project.json("backtest"))
+    alerts = pd.DataFrame(project.json("backtest")).query("alert == 'drift'")
     return alerts.assign(fired_at=pd.to_datetime(alerts["fired_at"]))
 
 
