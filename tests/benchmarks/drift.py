@@ -112,7 +112,13 @@ def segments(seed, trials=20):
                 delays.append(min((at - start for at, _ in spells), default=np.nan))
             years = (last - first - bench.WARM_UP) / YEAR
             rates = (f"{count / years:.1f}" for count in (len(quiet), sum(bool(alert.value) for alert in quiet)))
-            show(name, len(shares), *rates, f"{np.isfinite(delays).mean():.0%}", f"{np.nanmedian(delays) / HOUR:.0f} h")
+            show(
+                name,
+                len(shares),
+                *rates,
+                f"{np.isfinite(delays).mean():.0%}",
+                f"{pd.Series(delays).dropna().median() / HOUR:.0f} h",
+            )
 
 
 def cost(seed, models=10, days=70):
