@@ -241,7 +241,7 @@ class Api:
 
 
 def rows_of(blocks: Iterable[Block]) -> Iterator[Row]:
-    return (row for block in blocks for row in block.rows())
+    return (row for block in blocks for batch in block.batches() for row in report.rows_in(batch))
 
 
 def stop_bucket(settings: SourceSettings, at: str | None) -> int:

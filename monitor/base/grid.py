@@ -7,6 +7,9 @@ from datetime import datetime, timedelta
 from functools import cached_property, lru_cache
 from zoneinfo import ZoneInfo
 
+import numpy as np
+from numpy.typing import NDArray
+
 from monitor.base.times import DAY, EARLIEST, LATEST, Duration, to_datetime, to_instant
 
 
@@ -55,6 +58,11 @@ class Grid:
         if not self.follows_calendar:
             return bucket * self.size.seconds
         return _calendar_start(self.size, self.zone, self.offset, bucket)
+
+    def starts(self, buckets: NDArray[np.int64]) -> NDArray[np.float64]:
+        if self.follows_calendar:
+            return np.array([self.start(bucket) for bucket in buckets.tolist()])
+        return np.asarray(buckets.clip(self.first, self.last) * float(self.size.seconds))
 
     def count(self, span: Duration) -> int:
         """How many buckets make up `span`, which must be a whole number of them."""

@@ -99,7 +99,7 @@ class Demo:
             f"\nFour models predict delivery times. In {_HEALTHY} seconds, {_AFFECTED[0]} starts to get "
             f"{_AFFECTED[1]} wrong.\nIn {_FEATURE_BREAKS}, {_FREIGHT} loses its feature `km`, and its actuals take "
             f"{_FREIGHT_DELAY} seconds.\nNo threshold is set: watch `drift` and `inputs` fire. Stop with Ctrl-C.\n\n"
-            f"  Status page  {url}/?live=1\n  Gauges       {url}/metrics\n"
+            f"  Status page  {url}/\n  Gauges       {url}/metrics\n"
             f"  Figures      {command} report -c {config}\n"
             f"  The cause    {command} explain {_AFFECTED[0]} -c {config}\n"
         )

@@ -25,7 +25,7 @@ from monitor.cli.options import (
     asking,
     refuse,
 )
-from monitor.cli.output import Format, Row, emit, write_table
+from monitor.cli.output import Batch, Format, batches_of, emit, emit_batches, write_table
 
 log = logging.getLogger(__name__)
 _METRIC_COLUMNS = (
@@ -56,7 +56,7 @@ def report(
     """Each model's metrics, from the store."""
     with asking(config) as api:
         rows = api.report(window=window, by=by, at=at, model=model or (), source=source, sort=sort, top=top)
-        _emit_figures(rows, api.percentile_keys, form, sort and sort.lower())
+        _emit_figures(batches_of(rows), api.percentile_keys, form, sort and sort.lower())
 
 
 def history(
@@ -70,7 +70,6 @@ def history(
     job: Annotated[str, typer.Option(help="The `job` label of OpenMetrics samples.")] = "model-monitor",
 ) -> None:
     """The same metrics at each bucket's end."""
-    from monitor.api import rows_of
     from monitor.export.openmetrics import backfill
 
     with asking(config) as api:
@@ -78,7 +77,7 @@ def history(
         if form == HistoryFormat.openmetrics:
             sys.stdout.writelines(backfill(list(blocks), {"job": job} if job else {}, time.time()))
         else:
-            _emit_figures(rows_of(blocks), api.percentile_keys, form)
+            _emit_figures((batch for block in blocks for batch in block.batches()), api.percentile_keys, form)
 
 
 def alerts(
@@ -116,11 +115,15 @@ def backtest(
         write_table(summaries)
 
 
-def _emit_figures(rows: Iterator[Row], keys: list[str], form: str, sorted_by: str | None = None) -> None:
+def _emit_figures(batches: Iterator[Batch], keys: list[str], form: str, sorted_by: str | None = None) -> None:
     if keys:  # every source's percentiles, so that all rows have the same columns
-        rows = ({k: v for k, v in row.items() if k not in keys} | {key: row.get(key) for key in keys} for row in rows)
-    first = next(rows, None)
+        batches = (
+            {key: own for key, own in batch.items() if key not in keys}
+            | {key: batch.get(key, [None] * len(batch["n"])) for key in keys}
+            for batch in batches
+        )
+    first = next(batches, None)
     columns = list(dict.fromkeys((*_METRIC_COLUMNS, *keys, *filter(None, [sorted_by]))))
-    emit(chain(filter(None, [first]), rows), form, columns=columns)
+    emit_batches(chain(filter(None, [first]), batches), form, columns=columns)
     if first is None:
         log.warning("no data: the store holds no pairs for that selection and time")

@@ -30,7 +30,7 @@ class SourceSettings(Section):
     url: Url | None = Field(None, repr=False)
     timezone: Zone = ZoneInfo("UTC")
     predictions: Predictions
-    actuals: Actuals = Actuals()
+    actuals: Actuals = Actuals.model_validate({})
     segments: OneOrMore[Column] = ()
     bucket: Span = Duration.parse("1h")
     week_starts: Weekday | None = None

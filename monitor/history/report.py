@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from monitor.base.errors import UsageError
-from monitor.base.times import Duration, iso
+from monitor.base.times import Duration
 from monitor.config import SourceSettings
 from monitor.history.breakdowns import series_by_value
 from monitor.history.percentiles import with_stored_percentiles
@@ -20,7 +19,9 @@ from monitor.store.source_store import SourceStore
 from monitor.windows import window_ends
 
 Row = dict[str, Any]
+Columns = dict[str, list[Any]]
 ALL = "all"
+_BATCH = 5000
 
 
 @dataclass(frozen=True)
@@ -36,38 +37,50 @@ class Block:
     part: tuple[str, str] | None = None  # the breakdown and its value
     reported_at: Sequence[float] | None = None
 
-    def rows(self) -> Iterator[Row]:
+    def batches(self) -> Iterator[Columns]:
+        """Its rows as columns, some thousands at a time."""
         head = {"source": self.settings.name, "model": self.model}
         head |= {"segment": self.part[0], "value": self.part[1]} if self.part else {}
-        for i, metrics in enumerate(figures(self.settings.catalog, self.sums)):
-            row = {
-                **head,
-                "window": self.windows[i],
-                "start": _iso(self.starts[i]),
-                "end": _iso(self.ends[i]),
-                **metrics,
-            }
-            yield row if self.reported_at is None else row | {"reported_at": iso(self.reported_at[i])}
+        for own in (slice(at, at + _BATCH) for at in range(0, len(self.sums), _BATCH)):
+            windows = list(self.windows[own])
+            columns: Columns = {key: [value] * len(windows) for key, value in head.items()}
+            columns |= {"window": windows, "start": _iso(self.starts[own]), "end": _iso(self.ends[own])}
+            columns |= _figure_columns(self.settings.catalog, self.sums[own])
+            yield columns if self.reported_at is None else columns | {"reported_at": _iso(self.reported_at[own])}
 
 
-_iso = lru_cache(maxsize=8192)(iso)
+def rows_in(columns: Columns) -> Iterator[Row]:
+    return (dict(zip(columns, own, strict=True)) for own in zip(*columns.values(), strict=True))
 
 
 def figures(catalog: Catalog, values: Floats) -> Iterator[Row]:
     """For each row of sums, every metric by its key (None where it is undefined) and what was left out."""
+    return rows_in(_figure_columns(catalog, values))
+
+
+def _figure_columns(catalog: Catalog, values: Floats) -> Columns:
     sums = catalog.sums(values)
-    plain = [metric for metric in catalog.metrics if not metric.interval]
-    keys, blank = [metric.key for metric in plain], dict.fromkeys(KEYS)
-    table = np.array([metric(sums) for metric in plain]).T
-    listed = np.where(np.isnan(table), None, table).tolist()  # type: ignore[call-overload]
-    intervals = {metric.interval: metric(sums).tolist() for metric in catalog.metrics if metric.interval}
-    excluded = {reason: counts.tolist() for reason, counts in catalog.excluded(sums).items() if counts.any()}
-    for i, own in enumerate(listed):
-        row: Row = blank | dict(zip(keys, own, strict=True))
-        row["n"] = int(row["n"])
-        row["interval_coverage"] = {name: v[i] for name, v in intervals.items() if v[i] == v[i]} or None
-        row["excluded"] = {reason: int(counts[i]) for reason, counts in excluded.items() if counts[i]}
-        yield row
+    columns: Columns = {key: [None] * len(values) for key in KEYS}
+    columns["excluded"] = [{} for _ in range(len(values))]
+    for metric in catalog.metrics:
+        figure = metric(sums)
+        if metric.interval:
+            for row in np.flatnonzero(~np.isnan(figure)).tolist():
+                columns[metric.key][row] = (columns[metric.key][row] or {}) | {metric.interval: figure.item(row)}
+        else:
+            columns[metric.key] = own = figure.astype(np.int64 if metric.key == "n" else float).tolist()
+            for row in np.flatnonzero(np.isnan(figure)).tolist():
+                own[row] = None
+    for reason, counts in catalog.excluded(sums).items():
+        for row in np.flatnonzero(np.nan_to_num(counts)).tolist():
+            columns["excluded"][row][reason] = int(counts[row])
+    return columns
+
+
+def _iso(instants: Sequence[float]) -> list[str]:
+    moments = np.array(instants, dtype=np.int64).astype("datetime64[s]")
+    spelt: list[str] = np.datetime_as_string(moments, timezone="UTC").tolist()
+    return spelt
 
 
 def window_sizes(settings: SourceSettings, window: str | None) -> dict[str, int | None]:
@@ -132,7 +145,7 @@ def _blocks(
     stored: SourceStore, model: str, names: list[str], starts: Ints, ends: Ints, by: str | None, totals: Series
 ) -> Iterator[Block]:
     settings, span = stored.settings, (int(starts.min()), int(ends.max()))
-    times = np.array([[settings.grid.start(bucket) for bucket in edge.tolist()] for edge in (starts, ends)])
+    times = np.array([settings.grid.starts(edge) for edge in (starts, ends)])
     if by is None:
         sums = with_stored_percentiles(stored, model, totals.over(starts, ends), starts, ends)
         yield Block(settings, model, names, times[0].tolist(), times[1].tolist(), sums)
