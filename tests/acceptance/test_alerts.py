@@ -169,7 +169,7 @@ def test_the_daemon_fed_bucket_by_bucket_and_the_backtest_give_the_same_alerts(f
 
     live = data.project.json("alerts", "--all")
     assert outline(live) == outline(data.project.json("backtest"))
-    assert {"high", "up", "drift"} == {alert["alert"] for alert in live if alert["state"] == "resolved"}
+    assert {"high", "up", "drift", "inputs"} == {alert["alert"] for alert in live if alert["state"] == "resolved"}
     (drift,) = data.log("drift")
     assert timedelta(0) < datetime.fromisoformat(drift["fired_at"]) - hour(14 * DAY) <= timedelta(hours=3)
 
@@ -177,7 +177,7 @@ def test_the_daemon_fed_bucket_by_bucket_and_the_backtest_give_the_same_alerts(f
 def test_a_lasting_change_becomes_the_new_normal_and_the_log_says_so(feed):
     data, hours = feed(), np.repeat(range(70 * DAY), 5)
     data.add(hours.tolist(), np.random.default_rng(2).normal(size=len(hours)) * np.where(hours < 30 * DAY, 1, 3))
-    (alert,) = data.project.once().json("backtest")
+    (alert,) = (row for row in data.project.once().json("backtest") if row["alert"] == "drift")
     assert "accepted as the new normal" in alert["summary"]
     assert data.log("drift") == []  # the first run tells only of what is wrong now
-    assert data.project.call("backtest").out.splitlines()[-1].split()[:4] == ["s", "drift", "1", "1"]
+    assert ["s", "drift", "1", "1"] in [line.split()[:4] for line in data.project.call("backtest").out.splitlines()]
