@@ -1,5 +1,6 @@
 """`rank`: the series or groups that hold most of a model's error."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from monitor.store import bucket_sums
 from monitor.store.source_store import SourceStore
 
 MAX_TOP = 1_000_000
+_HORIZON = re.compile(r"horizon|lead.?time|(?<![a-z])lag(?![a-z])", re.IGNORECASE)
 
 
 def rank(
@@ -25,11 +27,17 @@ def rank(
     if not 0 < top <= MAX_TOP:
         raise UsageError(f"--top: must be from 1 to {MAX_TOP:,}")
     span, grid = window_of(stored, model, size, stop), stored.settings.grid
-    by = list(dict.fromkeys(by)) or ([] if totals else _series(stored.settings))
     settings = stored.settings
     scored = int(bucket_sums.series(stored, model, *span)["n"].sum())
     key = enumerate(settings.predictions.key)
     keys = {str(column): f"key{position}" for position, column in key if position != settings.time_in_key}
+    # Forecasts of one thing at three lags make three totals, not one of three times the size.
+    by = [*by, *filter(_HORIZON.search, keys)] if totals else by or list(keys)
+    if not (by := list(dict.fromkeys(by))) and not totals:
+        raise UsageError(
+            "the key is the time alone, so a model has one series. "
+            "Name groups with --by, or rank the models with `report --sort mae`"
+        )
     with reading_by(settings, (name for name in by if name not in keys)) as source:
         columns = [keys.get(name) or part_of(source.settings, name) for name in by]
         groups = worst_groups(source, model, span.instants(grid), columns, top, scored, of_totals=totals)
@@ -43,13 +51,6 @@ def rank(
         | {"error_share": min(share, 1.0) if groups.error else None}
         for values, metrics, share in zip(groups.values, figures(groups.catalog, groups.sums), shares, strict=True)
     ]
-
-
-def _series(settings: SourceSettings) -> list[str]:
-    key = settings.predictions.key
-    if series := [str(column) for position, column in enumerate(key) if position != settings.time_in_key]:
-        return series
-    raise UsageError("the key is the time alone, so there is one series. Name the groups with --by")
 
 
 def _name(settings: SourceSettings, by: Sequence[str], values: Sequence[Any]) -> str | None:

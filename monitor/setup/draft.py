@@ -102,7 +102,8 @@ def _timed_table(p: Sample, a: Sample | None, choices: Choices) -> Sample:
             return table
     raise UsageError(
         f"{p.name} has no column that looks like a time, and a pair needs one to fall in a window. "
-        "If one holds epoch numbers, name it with --time. Convert years or periods with --time '{sql: …}'. "
+        "If one holds epoch numbers, name it with --time. Give a spelling such as Jan-24 with --date-format %b-%y. "
+        "Convert years or periods with --time '{sql: …}'. "
         f"Its columns: {', '.join(p.relation.columns)}"
     )
 

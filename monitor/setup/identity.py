@@ -112,7 +112,7 @@ def find_segments(table: Sample, taken: Collection[str]) -> list[str]:
     def serves(column: str) -> bool:
         count = table.distinct(column)
         is_state = words.says(column, frozenset({"status", "state", "note", "comment"})) and count < 5
-        is_calendar = words.says(column, words.PLAIN_TIME | words.HORIZON | words.VERSION)
+        is_calendar = words.says(column, words.PLAIN_TIME | words.HORIZON | words.VERSION | {"year"})
         is_readable = table.kinds[column] is not Kind.BYTES
         is_few = 1 < count <= min(_MAX_SEGMENT_VALUES, len(table.rows) / 3)
         return is_few and is_readable and not is_state and not is_calendar

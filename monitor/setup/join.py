@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from monitor.base.times import DAY, roughly
 from monitor.setup import timing, words
 from monitor.setup.choices import Choices
 from monitor.setup.derived import split
@@ -32,7 +33,7 @@ class Joiner:
         if not key or (self.p.is_whole and self.a.is_whole and not len(self._pairs(key))):
             tried = f"No rows match on {spell(key)}. " if key else ""
             return self._ask(f"{tried}On which columns do {self.p.name} and {self.a.name} join?")
-        if doubt := self._doubt(key):
+        if doubt := self._other_periods(key) or self._doubt(key):
             return self._ask(f"{doubt} On which columns do {self.p.name} and {self.a.name} join?")
         if self._found(key) >= 100 and self._agreement(key) < 0.05:
             self.choices.notes.append(
@@ -150,6 +151,18 @@ class Joiner:
             return links
         return key if self._may_match(key) else links
 
+    def _other_periods(self, key: Sequence[Link]) -> str | None:
+        """A join by the instant would score a day's forecast against the reading at midnight."""
+        for own, other in key:
+            if own == self.time:
+                period, step = timing.gaps(self.p, own).min(), timing.gaps(self.a, other).median()
+                if period > 0.9 * DAY and period > 3 * step:
+                    return (
+                        f"The predictions are {roughly(period)} apart, and the actuals {roughly(step)}. If those "
+                        "should be added up, give --aggregate sum. Otherwise only the one at the same instant counts."
+                    )
+        return None
+
     def _doubt(self, key: Sequence[Link]) -> str | None:
         """Why the actuals that share a key might not be revisions of one."""
         columns = [column for _, column in key]
@@ -161,7 +174,7 @@ class Joiner:
             return f"{doubt}, and differ in {apart[0]}. If they should be added up, give --aggregate sum."
         stamp = self.arrived(key)
         if not stamp or self.a.repeats(*columns, stamp) > FEW * len(self.a.rows):
-            return f"{doubt}, and nothing says which counts."
+            return f"{doubt}, and nothing says which counts. To add up those of each period, give --aggregate sum."
         if not words.says(stamp, words.REVISION_TIME) and share > 0.3:
             return f"{doubt}, too many to take for corrections."
         ours = [own for own, _ in key]

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from monitor.base.errors import UsageError
 from monitor.setup import timing, words
 from monitor.setup.join import Joiner, Link
 
-_SALES = words.QUANTITY | {"line", "order", "transaction", "receipt", "amount", "revenue"}
+_SALES = words.QUANTITY | words.SALE | {"amount", "revenue"}
 
 
 def key_of_lines(joiner: Joiner) -> list[Link] | None:
@@ -24,7 +25,14 @@ def key_of_lines(joiner: Joiner) -> list[Link] | None:
     if not timed and timing.is_regular(p, time) and p.distinct(*ours, time) > p.distinct(*ours):
         timed = [(time, other) for other in timing.likely_times(a)[:1]]
     key = [*links, *timed]
-    return key if key and (stated or _add_up(joiner, links, timed)) else None
+    if not key or not (stated or _add_up(joiner, links, timed)):
+        return None
+    if p.distinct(time) == 1 and timing.is_regular(p, time) and a.times and "key" not in joiner.choices.given:
+        raise UsageError(
+            f"{p.name} has only one {time}, which does not tell over what period the rows of {a.name} add up. "
+            "Run init once it has a second, or write the source as in docs/shapes.md"
+        )
+    return key
 
 
 def _add_up(joiner: Joiner, links: Sequence[Link], timed: Sequence[Link]) -> bool:
@@ -35,7 +43,9 @@ def _add_up(joiner: Joiner, links: Sequence[Link], timed: Sequence[Link]) -> boo
     if totals.empty or (may_be_revised and not are_events):
         return False
     if totals["lines"].mean() < 1.5:  # too few for their sum to differ much from one of them
-        return are_events and any(words.says(name, _SALES) for name in (a.name, joiner.actual))
+        ids = [c for c in a.labels if words.is_identifier(c) and c not in [other for _, other in links]]
+        names_sales = bool(timed) and any(words.says(column, words.SALE) for column in ids)
+        return (are_events or names_sales) and any(words.says(name, _SALES) for name in (a.name, joiner.actual))
 
     def distance(actuals: "pd.Series[float]") -> float:
         ratio = actuals.sum() / (totals["p"].sum() or math.nan)

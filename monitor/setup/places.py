@@ -78,7 +78,7 @@ def _choose(homes: dict[str, Candidate], origins: Sequence[Origin], choices: Cho
         p = sampler.take_medians(p, level)
     if level != shapes.HUB_LEVEL or any(map(words.names_model, p.columns)):  # a hub has a folder for each model
         p.drop(FOLDER)
-    predicted = shapes.find_predicted(p, choices)
+    predicted = shapes.find_predicted(p, choices, is_only_table=len(homes) == 1)
     if origins[1:]:
         tables = {other: own for other, own in tables.items() if homes[other].origin is not homes[name].origin}
     other = _actuals_table(tables, p, predicted, choices)

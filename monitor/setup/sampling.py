@@ -23,6 +23,7 @@ from monitor.source.schema.shapes import is_level, level_of_row
 _FIRST_ROWS, _WHOLE_ROWS = 500, 60_000
 _MAX_TEXT = 200
 _TIME_WORDS = words.PLAIN_TIME | words.REVISION_TIME | words.WRITE_TIME | {"ds", "created", "issued", "period"}
+_MONTH_WORDS = frozenset({"month", "yearmonth", "yyyymm", "period", "date", "ds"})
 _NEVER, _ALWAYS = 7e9, -2.2e9  # times past 2190 or before 1900 stand for these
 
 
@@ -67,6 +68,7 @@ class Sampler:
                 frame[column] = pd.to_numeric(frame[column], errors="coerce").astype(object)
         fields = {column: _field(frame[column]) for column in columns}
         times = [column for column in columns if _is_time(column, fields[column], frame[column], self.time)]
+        times = times or [c for c in columns if words.says(c, _MONTH_WORDS) and _spells_months(frame[c])]
         for column in times:
             frame[column] = _seconds(fields[column], frame[column], self.zone)
         if times and (is_timeless := frame[times].isna().all(axis=1)).sum() <= min(2, len(frame) / 3):
@@ -151,7 +153,15 @@ def _is_time(column: str, own: Field, cells: "pd.Series[Any]", stated: str | Non
     return is_day and (20_000 < size < 80_000 or spells_dates(cells.head(200).tolist()))
 
 
+def _spells_months(cells: "pd.Series[Any]") -> bool:
+    """As 202401 does."""
+    known = cells.dropna().drop_duplicates().head(200)
+    return all(isinstance(cell, int) and cell < 1e6 for cell in known) and spells_dates([f"{cell}01" for cell in known])
+
+
 def _seconds(own: Field, cells: "pd.Series[Any]", zone: ZoneInfo) -> "pd.Series[float]":
+    if own.kind in NUMBERS and _spells_months(cells):
+        cells = cells.map("{}01".format, na_action="ignore")
     if own.kind in NUMBERS and not spells_dates(cells.head(200).tolist()):
         numbers = pd.to_numeric(cells, errors="coerce").astype(float)
         is_spreadsheet_day = 20_000 < numbers.median() < 80_000

@@ -32,7 +32,7 @@ class Predicted:
         return max(naive, key=lambda column: "seasonal" in column.casefold(), default=None)
 
 
-def find_predicted(p: Sample, choices: Choices) -> Predicted:
+def find_predicted(p: Sample, choices: Choices, *, is_only_table: bool) -> Predicted:
     bounds = [found for column in p.numbers if (found := _BOUND.fullmatch(column))]
     for model in {bound["model"] for bound in bounds}:
         if model not in p.columns and f"{model}-median" in p.numbers:  # as neuralforecast names it
@@ -41,7 +41,7 @@ def find_predicted(p: Sample, choices: Choices) -> Predicted:
     if stated[1:] or {*stated} & {bound["model"] for bound in bounds}:
         models = [choices.spelled("prediction", name, p.numbers) for name in stated]
     else:
-        models = [] if stated else _model_columns(p, bounds, choices)
+        models = [] if stated else _model_columns(p, bounds, choices, is_only_table)
     if models:
         own = {_level(bound): f"{{model}}-{bound['side']}-{bound['percent']}" for bound in bounds if bound[1] in models}
         return Predicted(models, dict(sorted(own.items())), are_models=True)
@@ -54,7 +54,7 @@ def _level(bound: re.Match[str]) -> float:
     return round({"lo": 0.5 - share / 2, "hi": 0.5 + share / 2, "q": share}[bound["side"]], 6)
 
 
-def _model_columns(p: Sample, bounds: list[re.Match[str]], choices: Choices) -> list[str]:
+def _model_columns(p: Sample, bounds: list[re.Match[str]], choices: Choices, is_only_table: bool) -> list[str]:
     """In Nixtla's layout any other column of numbers may be a model. Elsewhere its name must say so."""
     aside = {choices.given.get("actual"), *(bound[0] for bound in bounds)}
     numbers = [c for c in p.numbers if c not in aside and not values.actual_score(c) and not words.is_identifier(c)]
@@ -66,6 +66,11 @@ def _model_columns(p: Sample, bounds: list[re.Match[str]], choices: Choices) -> 
     others = [c for c in numbers if c not in sure and (values.is_measure(c) or words.says(c, words.MODEL))]
     if not sure and any(words.says_only(column, words.PLAIN_VALUE) for column in others):
         return []
+    if sure and others and is_only_table and known == sure and "actual" not in choices.given:
+        # A cross-validation has its actual first, under any name.
+        is_first = "cutoff" in p.times and others[0] == numbers[0] and not words.says(others[0], words.MODEL)
+        named = [c for c in others if values.counts(c) or (is_first and c == others[0])]
+        others = [c for c in others if c not in named or values.prediction_score(c)]
     if not known:
         return others
     unlike = [c for c in others if not values.prediction_score(c) and not values.resembles(p, c, known[0])]

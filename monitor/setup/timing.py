@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from zoneinfo import ZoneInfo
 
+import pandas as pd
+
 from monitor.base.times import to_datetime
 from monitor.config.values import WEEKDAYS
 from monitor.setup import words
@@ -16,6 +18,11 @@ _STAMPS = words.REVISION_TIME | words.WRITE_TIME
 def is_regular(table: Sample, column: str) -> bool:
     """Whether the times are those of a schedule, rather than those at which things happened."""
     return bool((table.rows[column].dropna() % 300 == 0).mean() > 0.95)
+
+
+def gaps(table: Sample, column: str) -> "pd.Series[float]":
+    """The seconds between its distinct times."""
+    return table.rows[column].drop_duplicates().sort_values().diff()
 
 
 def likely_times(table: Sample) -> list[str]:
@@ -60,7 +67,7 @@ def find_time(table: Sample, choices: Choices) -> str:
 
 def refuse_origin_as_time(p: Sample, time: str, choices: Choices) -> None:
     """With `forecast_date` and `horizon`, the day that is forecast may stand in no column."""
-    horizons = [column for column in p.labels if says(column, words.HORIZON) and p.distinct(column) > 1]
+    horizons = [column for column in p.labels if says(column, words.HORIZON) and (p.values(column) != 0).any()]
     if horizons and says(time, words.ISSUE_TIME | {"asof"}) and not says(time, words.TARGET_TIME):
         question = (
             f"If {time} is when a forecast was made, make a view that adds {horizons[0]} to it. "

@@ -88,19 +88,19 @@ def find_actual(a: Sample, prediction: str, taken: Sequence[str], choices: Choic
     is_count = stem(prediction) <= words.QUANTITY | words.PLAIN_VALUE or words.names_method(prediction)
 
     def score(column: str) -> float:
-        is_plain = says_only(column, words.PLAIN_VALUE) or (not taken and is_count and _counts(column))
+        is_plain = says_only(column, words.PLAIN_VALUE) or (not taken and is_count and counts(column))
         return actual_score(column) + 1.5 * _likeness(column, prediction) + 0.4 * is_plain
 
     # Beside the prediction, any other number could as well be one of the model's inputs.
     likely = best(measures, score) or [column for column in measures if not taken or _tracks(a, column, prediction)]
-    is_possible = len(measures) == 1 or any(_counts(c) or _follows(a, c, prediction) for c in measures if taken)
+    is_possible = len(measures) == 1 or any(counts(c) or _follows(a, c, prediction) for c in measures if taken)
     if taken and not likely and not is_possible and "actual" not in choices.given:
         return None
     question = f"Which column of {a.name} holds the actual (with none yet: --actual '')?"
     return choices.one("actual", question, likely, numbers)
 
 
-def _counts(column: str) -> bool:
+def counts(column: str) -> bool:
     return says(column, words.QUANTITY) and not says(column, words.PRICE)
 
 

@@ -21,6 +21,7 @@ NO_VALUE = _set(
     "mae mape rmse confidence latency quantile"
 )
 QUANTITY = _set("qty quantity unit sale sold demand")
+SALE = _set("line order transaction receipt invoice")
 PRICE = _set("price cost")
 IDENTIFIER = _set("id uuid guid key code no number nbr sku ref")
 ROW_INDEX = ("index", "__index_level_0__", "Unnamed: 0")  # as pandas saves a frame's own
@@ -34,7 +35,8 @@ START, END = _set("start started begin beginning from"), _set("end ended ending 
 CLOCK = PLAIN_TIME | START | END | {"clock", "of", "local"}
 LENGTH = _set("duration length elapsed wait delay took") | PREDICTED | ACTUAL
 ISSUE_TIME = _set(
-    "issued issue reference origin made run cutoff created predicted prediction forecast scored generated init vintage"
+    "issued issue reference origin made run cutoff created predicted prediction forecast scored generated init vintage "
+    "snapshot"
 )
 REVISION_TIME = _set("updated modified changed revised asof vintage synced")
 WRITE_TIME = _set("inserted ingested ingestion loaded load written arrived received imported etl logged")
@@ -44,7 +46,7 @@ VERSION = _set("version ver revision")
 _FILLER = _set("name id key")
 _METHOD = re.compile(
     "arima|prophet|naive|theta|croston|mstl|tbats|holt|smoothing|regress|lgbm|lightgbm|xgb|catboost|forest|lstm|nhits|"
-    "nbeats|deepar|patchtst|timegpt|chronos|(window|historic|moving)_?average",
+    "nbeats|deepar|patchtst|timegpt|chronos|adida|imapa|zeromodel|elasticnet|(window|historic|moving)_?average",
     re.IGNORECASE,
 )
 
@@ -92,12 +94,12 @@ def _is_named(name: str, vocabulary: frozenset[str], filler: frozenset[str]) -> 
 
 def names_method(name: str) -> bool:
     """Such as `AutoETS` or `lightgbm`."""
-    return bool(_METHOD.search(name)) or says(name, _set("ets ces tft mlp rnn ensemble baseline"))
+    return bool(_METHOD.search(name)) or says(name, _set("ets ces tsb tft mlp rnn ridge lasso ensemble baseline"))
 
 
 def quantile_levels(names: Iterable[str]) -> dict[float, str]:
-    """`p10`, `q025` and `quantile_0.9` by their levels."""
-    pattern = r"(?:.*[_ ])?(p|q|quantile|percentile)[_ ]?(0[._]\d+|\d{1,3})"
+    """`p10`, `q025`, `quantile_0.9` and `0.9` by their levels."""
+    pattern = r"(?:.*[_ ])?(p|q|quantile|percentile|^(?=0\.))[_ ]?(0[._]\d+|\d{1,3})"
     found = {name: match for name in names if (match := re.fullmatch(pattern, name.casefold()))}
     # q010, q050 and q090 are percentages, but q025, q500 and q975 are thousandths.
     are_padded = all(re.fullmatch(r"0\d\d", match[2]) for match in found.values())

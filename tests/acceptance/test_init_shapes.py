@@ -282,3 +282,70 @@ def test_encoding_is_taken_and_written(project):
 def test_boolean_actual_in_a_csv_file(project):
     init(project, csv(project, "s.csv", "time,score,actual", [(moment(i), 0.25, i % 2 == 0) for i in HOURS]))
     assert figures(project, "n", "mae") == {"s": (60, 0.5)}
+
+
+DAYS = [hour(24 * day).date() for day in range(10)]
+
+
+@pytest.mark.parametrize(("actual", "second"), [("sales", "Ridge"), ("passengers", "Naive"), ("y", "ZeroModel")])
+def test_actual_of_a_cross_validation_is_not_taken_for_a_model(project, actual, second):
+    rows = [(item, day, DAYS[0], 20, 21, 0) for item in "ab" for day in DAYS[1:]]
+    init(project, csv(project, "cv.csv", f"item,date,cutoff,{actual},AutoETS,{second}", rows))
+    assert figures(project, "n", "mae") == {"AutoETS": (18, 1), second: (18, 20)}
+
+
+def test_quantiles_may_be_named_by_their_levels_alone(project):
+    init(project, csv(project, "s.csv", "date,mean,0.1,0.9,actual", [(day, 11, 8, 14, 10) for day in DAYS]))
+    assert figures(project, "mae", "pinball") == {"s": approx((1, (0.1 * 2 + 0.1 * 4) / 2))}
+
+
+def test_origin_is_not_the_time_even_with_one_horizon(project):
+    p = csv(project, "p.csv", "origin_date,horizon,forecast", [(day, 1, 5) for day in DAYS])
+    assert "adds horizon" in refusal(project, p, csv(project, "a.csv", "date,sales", [(day, 4) for day in DAYS]))
+
+
+def test_forecast_for_a_day_is_not_scored_against_the_reading_at_midnight(project):
+    p = csv(project, "p.csv", "date,forecast", [(day, 20) for day in DAYS])
+    a = csv(project, "a.csv", "time,observed", [(hour(h), 8 + h % 24) for h in range(240)])
+    assert "apart, and the actuals" in refusal(project, p, a)
+    init(project, p, a, "--key", "date=time")
+    assert figures(project, "n", "mae") == {"p": (10, 12)}
+
+
+def test_one_period_does_not_get_the_lines_of_all_time(project):
+    p = csv(project, "p.csv", "sku,month,forecast", [(sku, DAYS[0], 21) for sku in "ab"])
+    a = csv(project, "sales.csv", "sku,date,units", [(sku, day, 2) for sku in "ab" for day in DAYS])
+    assert "only one month" in refusal(project, p, a)
+
+
+def test_rare_sales_with_an_order_id_and_no_clock_add_up(project):
+    p = csv(project, "p.csv", "sku,date,forecast", [(sku, day, 0.5) for sku in "ab" for day in DAYS])
+    sold = [("a", DAYS[0]), *(("a", day) for day in DAYS)]
+    init(project, p, csv(project, "sales.csv", "order_id,sku,date,qty", [(n, *at, 1) for n, at in enumerate(sold)]))
+    assert figures(project, "n", "sae") == {"p": (20, 19 * 0.5 + 1.5)}
+
+
+def test_snapshot_date_is_when_a_forecast_was_made(project):
+    rows = [(day, day - timedelta(days=lag), 10 + lag, 10) for day in DAYS for lag in (1, 2)]
+    init(project, csv(project, "s.csv", "date,snapshot_date,forecast,actual", rows))
+    assert figures(project, "n", "mae") == {"s": (20, 1.5)}
+
+
+@pytest.mark.parametrize("options", [[], ["--time", "{sql: make_date(year, period % 100, 1)}"]])
+def test_months_in_digits_get_a_bucket_of_a_month(project, options):
+    rows = [(year, 100 * year + month, 3, 1) for year in (2023, 2024) for month in range(1, 13)]
+    assert init(project, csv(project, "s.csv", "year,period,forecast,actual", rows), *options)["bucket"] == "1mo"
+    assert figures(project, "n", "mae") == {"s": (24, 2)}
+
+
+def test_weeks_in_digits_are_not_read_as_months(project):
+    file = csv(project, "s.csv", "week,forecast,actual", [(202400 + week, 3, 1) for week in range(1, 10)])
+    result = project.call("init", file, "--time", "week")
+    assert (result.status, '"202401" in the column "week"' in result.err) == (2, True)
+
+
+def test_forecasts_at_several_lags_do_not_add_up_to_one_total(project):
+    rows = [(sku, day, lag, 10 + lag, 10) for sku in "ab" for day in DAYS for lag in (1, 2)]
+    init(project, csv(project, "s.csv", "sku,date,Lag,forecast,actual", rows))
+    totals = project.once().json("rank", "s", "--totals", "--window", "all")
+    assert [(row["value"], row["mae"]) for row in totals] == [("2", 4), ("1", 2)]

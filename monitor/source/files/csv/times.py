@@ -117,7 +117,8 @@ def _from_numbers(cells: Cells, given: str | None) -> Times:
     if given and "%" in given and cells.first(f"try_strptime({cells.sql}, {literal(given)}) IS NOT NULL"):
         return _by_formats(cells, [given])
     for pattern, form in _DIGIT_FORMATS.items() if given != EPOCH else ():
-        if cells.all_match(pattern + r"|\D*"):
+        is_week = form == "%Y%m" and re.search("week|wk", cells.name, re.IGNORECASE)  # 202403 is then no March
+        if not is_week and cells.all_match(pattern + r"|\D*"):
             return _by_formats(cells, [form])
     sizes = f"SELECT median(abs({number})) AS size FROM {CELLS} GROUP BY file"
     ((size, largest),) = cells.ask(f"SELECT min(size), max(size) FROM ({sizes})")
