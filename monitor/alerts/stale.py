@@ -10,6 +10,9 @@ from monitor.alerts.mute import MutedBuckets
 from monitor.base.times import DAY, iso, roughly
 from monitor.metrics.sums import Floats, Ints, Series
 from monitor.windows import Windows, actuals_in
+from monitor.windows.watch import weekend_so_far
+
+_NIGHT, _LONG_WEEKEND = 6 * 3600, 3.5 * DAY
 
 
 def check_stale(run: Evaluation, series: Series, windows: Windows, now: float) -> None:
@@ -34,7 +37,7 @@ def check_stale(run: Evaluation, series: Series, windows: Windows, now: float) -
     clocks = {"predicted_at": unmuted_at, "moved_at": now} | (clocks or {})
     begun = series.between(settings.grid.first, windows.predictions_end)
     answered = begun.buckets[actuals_in(begun) > 0]
-    clocks = _advance_clocks(clocks, series, windows.end - settings.shortest, answered, now)
+    clocks = _advance_clocks(clocks, series, windows.end - settings.shortest, answered, settings.bucket.seconds, now)
     run.detectors["stale"] = clocks
 
     predicted_at, bucket = clocks["predicted_at"], settings.bucket.seconds
@@ -43,11 +46,17 @@ def check_stale(run: Evaluation, series: Series, windows: Windows, now: float) -
         still_limit = max(quiet_limit, 2 * bucket)  # a new bucket gets actuals once a bucket at best
     else:
         muted = run.muted_buckets("stale")
-        gaps = (
+        gaps = [
             _longest_pause(begun.buckets, rows, muted) * bucket for rows in (begun["predictions"], actuals_in(begun))
-        )
+        ]
         waits = clocks.get("predictions_wait", 0), clocks.get("end_wait", 0)
         quiet_limit, still_limit = (max(2 * DAY, 3 * gap, 3 * wait) for gap, wait in zip(gaps, waits, strict=True))
+        # A model that rests at night may rest at weekends too, which its first week cannot have shown.
+        if gaps[0] > _NIGHT and predicted_at - settings.grid.start(series.buckets[0]) < 8 * DAY:
+            quiet_limit, still_limit = (
+                max(limit, _LONG_WEEKEND) if weekend_so_far(settings, since + DAY / 2) else limit
+                for limit, since in ((quiet_limit, predicted_at), (still_limit, clocks["moved_at"]))
+            )
         if timing := windows.timing:  # batches and weekends: how much longer than usual the windows wait at most
             still_limit = max(still_limit, 3 * (now - settings.grid.start(timing.settled + 1) - timing.delay))
         if "predictions_wait" not in clocks:  # until a second batch shows its pace, forecasts count while they last
@@ -74,7 +83,9 @@ def _longest_pause(buckets: Ints, rows: Floats, muted: MutedBuckets) -> int:
     return int(gaps[strays.max(initial=-1) + 1 :].max(initial=1))
 
 
-def _advance_clocks(clocks: StaleClocks, series: Series, start: int, answered: Ints, now: float) -> StaleClocks:
+def _advance_clocks(
+    clocks: StaleClocks, series: Series, start: int, answered: Ints, bucket_seconds: float, now: float
+) -> StaleClocks:
     """Note when predictions last came (from the bucket `start` on), when a newer bucket last got an actual, and the
     longest wait for either.
     """
@@ -90,9 +101,12 @@ def _advance_clocks(clocks: StaleClocks, series: Series, start: int, answered: I
     if predictions_from(clocks["from"]) > clocks["count"] or advanced["newest"] > clocks["newest"]:
         wait = max(clocks.get("predictions_wait", 0), clocks["checked_at"] - clocks["predicted_at"])
         advanced |= {"predicted_at": now, "predictions_wait": wait}
-    if advanced["end"] != clocks["end"] or not len(answered):
-        advanced |= {
-            "moved_at": now,
-            "end_wait": max(clocks.get("end_wait", 0), clocks["checked_at"] - clocks["moved_at"]),
-        }
+    if not len(answered):
+        advanced["moved_at"] = now
+    elif advanced["end"] != clocks["end"]:
+        wait = clocks["checked_at"] - clocks["moved_at"]
+        if "end_wait" not in clocks:  # the first wait was watched only in part, but a batch spans all of it
+            spanned = (advanced["end"] - (clocks["end"] or int(answered[0]))) * bucket_seconds
+            wait = max(wait, min(spanned - (now - clocks["checked_at"]), 7 * DAY))
+        advanced |= {"moved_at": now, "end_wait": max(clocks.get("end_wait", 0), wait)}
     return advanced

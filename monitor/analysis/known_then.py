@@ -123,6 +123,7 @@ def backtest_models(
         f"{own[0] if len(own) == 1 else f'{len(own)} models'} replayed with the actuals as they are now, not as they "
         f"arrived, so the daemon's alerts may differ, and `overdue` is left out: {reason}"
         for reason, own in inexact.items()
+        if stored.settings.actuals.value
     ]
 
 

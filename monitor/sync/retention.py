@@ -83,6 +83,8 @@ def _reach(rows: Rows, is_hit: Bools, known: int) -> int:
     gaps = np.diff(at, prepend=-1, append=len(is_hit)) - 1  # before each hit, and after the last
     if (last := _end_of_pattern(gaps)) is not None and at[last] >= known:
         return int(at[last])
+    if _is_share_of_old_rows(rows, at):
+        return int(at[-1])
     usual = np.median(rows.had)
     # Where a purge takes only some rows of each bucket, it can miss a bucket by chance.
     is_thinned = np.concatenate(([False, False], rows.live[at] > (1 - EMPTIED) * rows.had[at]))
@@ -98,11 +100,26 @@ def _reach(rows: Rows, is_hit: Bools, known: int) -> int:
 def _end_of_pattern(gaps: Ints) -> int | None:
     """The hit after which losses with recurring gaps all but stop, if there is one."""
     longest = int(gaps.argmax())
-    if longest < _PATTERN or 5 * (len(gaps) - 1 - longest) > longest:
+    sparse = longest - int((gaps > 0).argmax())  # the hits before the first gap may be an earlier, whole purge
+    if longest < _PATTERN or 5 * (len(gaps) - 1 - longest) > sparse:
         return None
     before = np.sort(gaps[:longest])
     recurs = 0 < before[-1] <= max(5 * before[-_PATTERN], 2 * min(before[-_PATTERN // 2], 1))
     return longest - 1 if recurs and gaps[longest] > 2 * before[-1] else None
+
+
+def _is_share_of_old_rows(rows: Rows, at: Ints) -> bool:
+    """Whether a purge of a tenth or more of the rows explains the hits `at`: where buckets have few rows, it misses
+    some of them by chance. The gaps between the hits must be likely, and the gap after the last must not.
+    """
+    start = int((rows.live > 0).argmax())
+    if len(at := at[at >= start]) < 4 or np.count_nonzero(np.diff(at) > 1) < 2:
+        return False
+    share = (rows.had - rows.live)[at].sum() / rows.had[start : at[-1] + 1].sum()
+    before = np.concatenate(([0], rows.had.cumsum()))
+    spared = before[[*at, len(rows.had)]] - before[[start, *(at + 1)]]
+    chances = (1 - share) ** spared  # of each gap
+    return bool(share >= 0.1 and chances[:-1].min() > 0.02 / len(at) and chances[-1] < chances[:-1].min() / 100)
 
 
 def _background(rows: Rows, share: Floats, reach: int) -> float:

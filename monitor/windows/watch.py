@@ -63,7 +63,7 @@ def look(
         else:
             follow_lapse(memory, found.run, now, is_firing=is_firing)
     usual = usual_lapse(memory, bucket, now)
-    allowed = max(usual, _allowed_lapse(settings, memory, now))
+    allowed = _allowed_lapse(settings, memory, usual, now)
     run = found.run if found else None
     is_overdue = bool(run and run.length > allowed and (not usual or run.certain > usual))
     memory["timing"] = list(_timing(settings, memory, 0 if is_overdue else allowed, now, end))
@@ -120,19 +120,27 @@ def learn(settings: SourceSettings, memory: Memory, series: Series, now: float) 
     memory |= {"day": today, "delay": delay, "share": share, "basis": basis}
 
 
-def _allowed_lapse(settings: SourceSettings, memory: Memory, now: float) -> float:
-    """The length up to which a run of lacking buckets is no news, though no such lapse has been seen."""
-    delay, bucket = memory["delay"], settings.bucket.seconds
+def weekend_so_far(settings: SourceSettings, now: float) -> float:
+    """The seconds since Friday at 17:00. From Monday noon on, 0."""
+    local = to_datetime(now, settings.timezone)
+    since_friday = ((local.weekday() - 4) * DAY + (local.hour - 17) * 3600 + local.minute * 60) % (7 * DAY)
+    return since_friday if since_friday < _WEEKEND else 0
+
+
+def _allowed_lapse(settings: SourceSettings, memory: Memory, usual: float, now: float) -> float:
+    """The length up to which a run of lacking buckets is no news: the `usual` one, or more while the model is young."""
+    delay, bucket, day = memory["delay"], settings.bucket.seconds, day_length(settings)
     grace = max(bucket / 2, min(300, settings.shortest * bucket / 24))
-    allowed = max(age_at(delay, 0.02), 0) + grace
+    allowed = max(usual, max(age_at(delay, 0.02), 0) + grace)
     # A cycle cannot be known before it has been watched twice: neither that of a batch, nor that of the week.
-    if now - memory["known_at"] < 2.2 * (cycle := min(delay["ages"][-1], 1.25 * age_at(delay, 0.9)) + bucket):
-        allowed = max(allowed, cycle)
-    if now - memory["since"] < 16 * DAY and day_length(settings) == DAY:
-        local, days = to_datetime(now, settings.timezone), {(day[0] + 3) % 7 for day in memory["days"]}
-        since_friday = ((local.weekday() - 4) * DAY + (local.hour - 17) * 3600 + local.minute * 60) % (7 * DAY)
-        if since_friday < _WEEKEND and not {5, 6} <= days:
-            allowed += since_friday
+    slowest = min(delay["ages"][-1], 1.25 * age_at(delay, 0.9)) + bucket
+    # Where predictions rest at night or at weekends, a batch's longest delay is shorter than its cycle.
+    cycle = max(slowest, 7 * day if slowest > 4 * day else day if slowest > day / 8 else 0)
+    if now - memory["known_at"] < 2.2 * cycle:
+        allowed = max(allowed, slowest)
+    weekdays = {(number + 3) % 7 for number, *_ in memory["days"]}
+    if now - memory["since"] < 16 * DAY and day == DAY and not {5, 6} <= weekdays:
+        allowed += weekend_so_far(settings, now)
     return allowed
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from tests.arrivals import DAY, HEALTHY, HOUR, START, Watched, deliveries, stream
+from tests.arrivals import DAY, HEALTHY, HOUR, START, Stream, Watched, deliveries, stream
 from tests.synthetic import source_settings
 
 QUIET = source_settings(drift=False, inputs=False)
@@ -30,6 +30,27 @@ def test_a_healthy_source_is_never_overdue_until_its_join_breaks(random, kind, s
     # Before a second batch has been watched, nothing tells a weekly one from a job that has stopped.
     assert [alert.name for alert in watched.alerts if alert.fired_at > START + 3 * DAY] == ["overdue"]
     assert watched.hours_of("overdue")[0] > (39 + 2 * lag) * 24
+
+
+LOADS = {
+    "nightly": lambda time: np.ceil(time / DAY) * DAY + 3 * HOUR,
+    "nightly on weekdays": lambda time: (
+        np.busday_offset(np.ceil(time / DAY).astype("M8[D]"), 0, "forward").astype(int) * DAY + 3 * HOUR
+    ),
+    "on Saturdays": lambda time: np.ceil((time - START - 5 * DAY) / (7 * DAY)) * 7 * DAY + START + 5 * DAY + 3 * HOUR,
+}
+
+
+@pytest.mark.parametrize("loads", LOADS)
+@pytest.mark.parametrize("traffic", ["always", "office hours"])
+def test_a_new_model_whose_actuals_come_in_loads_raises_nothing_until_its_join_breaks(random, traffic, loads):
+    time = stream("ten minutes", random, 46, 10).time
+    if traffic == "office hours":
+        time = time[(time % DAY > 9 * HOUR) & (time % DAY < 17 * HOUR) & ((time - START) % (7 * DAY) < 5 * DAY)]
+    came = LOADS[loads](time)
+    jitter = random.uniform(-1800, 1800, 60)[((came - START) // DAY).astype(int)]
+    (alert,) = Watched(QUIET, Stream(time, random.normal(size=len(time)), came + jitter).broken(35), 46).alerts
+    assert (alert.name, alert.fired_at > START + 35 * DAY) == ("overdue", True)
 
 
 @pytest.mark.parametrize(("kind", "usual_hours"), [("ten minutes", 1 / 6), ("a long tail", 24), ("2% labelled", 2)])

@@ -20,6 +20,8 @@ BUCKETS = {
     "+": (30, 40, 30),
     '"': (59, 40, 1),
     "1": (1, 0, 0),
+    "o": (3, 0, 0),  # sparse traffic
+    "e": (2, 0, 1),
     "L": (100, 0, 2000),  # a load test
 }
 
@@ -50,6 +52,9 @@ def split(picture):
         "1XX|......",
         ".XXXXXXXXXXXX|....",
         "x..x...x..x....x..x...x..x|.............",
+        "eoeeooeoe|oooooooooooo",
+        "|oooooooooeoeeooeoeoooooooooooo",
+        "_" * 60 + "|" + "..'...'.'" * 4 + "." * 9 + "'..'...'.'..'...'.",
         "XXX|..X....",
         "XXXx|...L..",
         "___|.'.....",
