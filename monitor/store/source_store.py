@@ -44,6 +44,7 @@ class ReadProgress:
     kept_from: int | None = None  # older buckets are past `keep`
     seen: dict[str, Any] = field(default_factory=dict)  # per `arrived` column, a stamp above which no row has been read
     purged_to: int | None = None  # the newest bucket that retention has taken rows from
+    training_from: int | None = None  # the oldest bucket that was seen to hold an actual from before `scale_until`
     final_after: float | None = None  # with which the departed sums were last counted
     sums: list[str] = field(default_factory=list)  # the names of the sums that all live rows have been read for
     uncounted: dict[str, Any] = field(default_factory=dict)  # what the histograms have yet to count
