@@ -53,7 +53,7 @@ class Audit:
         start = self._next_held(copier.oldest) if start is None else start
         while start is not None and due > 0 and (not seconds or time.perf_counter() + seconds < deadline):
             began, stop = time.perf_counter(), min(start + min(progress.audit_span, due), self._grid.last)
-            if not (chunks := self._glance(start, stop)):
+            if not (chunks := self._read_cheap_sums(start, stop)):
                 progress.audit_span = max(1, (stop - start) // 8)
                 continue
             differing = ranges_of((bucket, model) for chunk in chunks for model, bucket in self._differing(chunk))
@@ -82,7 +82,7 @@ class Audit:
         self._idle_cycles = TURN_CYCLES - 1
         return seconds * TURN_CYCLES, int(buckets * 1.05 / ROUND_TURNS) + 1  # buckets are added during a round
 
-    def _glance(self, start: int, stop: int) -> list[Chunk]:
+    def _read_cheap_sums(self, start: int, stop: int) -> list[Chunk]:
         """The cheap sums of these buckets; nothing if they are too many for one read."""
         pieces = min(stop - start, CONNECTIONS if (self._copier.cost.overhead or 0) < _SCAN_SECONDS else 1)
         cuts = [start + (stop - start) * i // pieces for i in range(pieces + 1)]

@@ -11,13 +11,14 @@ from monitor.metrics.cells import add_cells
 from monitor.metrics.sums import Cell, CellKey, Chunk, Label
 from monitor.source.changes.tracker import BucketRange
 from monitor.source.queries.newcomers import Newcomers, newcomers
+from monitor.source.queries.training import oldest_training_bucket
 from monitor.source.reader import Source
 from monitor.store import bucket_sums
 from monitor.store.cells import PREDICTIONS, Restatement, StoredCell
 from monitor.store.source_store import SourceStore
 from monitor.sync.additions import Additions
 from monitor.sync.limits import NameLimits
-from monitor.sync.restate import Counts, Occasion, changed, has_lost, restate
+from monitor.sync.restate import Counts, ReadContext, changed, has_lost, restate
 from monitor.sync.sheets import Sheets
 from monitor.sync.sweep import ReadCost, bundle, gather
 from monitor.sync.uncounted import note_changes
@@ -85,10 +86,9 @@ class Copier:
         differing, old = changed(self.sheets, stored, read), self.grid.bucket(now - DAY)
         came = self._newcomers(stored, differing, predicted or (), old)
         self._has_old_predictions |= bool(came) or any(key[1] < old and key not in stored for key in read)
-        is_remapping = self.progress.remapped
-        holds_scales = self.settings.scale_until is not None and predicted is None and self.source.tracker.is_complete
-        occasion = Occasion(now, self.final_at, is_backlog, is_remapping, holds_scales and not is_remapping)
-        return self.write(restate(self.sheets, stored, read, differing, came, occasion), labels)
+        holds_scales = bool(differing or read.keys() - stored.keys()) and self._holds_scales(predicted is not None)
+        context = ReadContext(now, self.final_at, is_backlog, self.progress.remapped, holds_scales)
+        return self.write(restate(self.sheets, stored, read, differing, came, context), labels)
 
     def add(self, terms: Mapping[CellKey, Cell], labels: Mapping[int, Label], now: float) -> Restatement:
         """Add the sums of new rows to their cells, in place of reading those again."""
@@ -97,7 +97,7 @@ class Copier:
             key: add_cells(layout, stored[key].live, cell) if key in stored else cell for key, cell in terms.items()
         }
         differing = changed(self.sheets, stored, read)
-        change = restate(self.sheets, stored, read, differing, {}, Occasion(now, self.final_at))
+        change = restate(self.sheets, stored, read, differing, {}, ReadContext(now, self.final_at))
         change.gains = {key: terms[key] for key, cell in stored.items() if not cell.departed}
         return self.write(change, labels)
 
@@ -125,6 +125,20 @@ class Copier:
 
     def reporter(self, doing: str) -> Callable[[float], None]:
         return lambda share: self._show(f"{doing} {self.settings.name}", share)
+
+    def _holds_scales(self, has_news: bool) -> bool:
+        """Whether a series' scale can only have changed through a loss: no row is new, or retention has taken the
+        oldest of the actuals behind it.
+        """
+        progress, until = self.progress, self.settings.scale_until
+        if until is None:
+            return False
+        oldest = oldest_training_bucket(self.source, until)
+        before = None if progress.remapped else progress.training_from
+        if before is not None and (oldest is None or oldest > before):
+            return True
+        progress.training_from = oldest
+        return not (has_news or progress.remapped) and self.source.tracker.is_complete
 
     def _newcomers(
         self,

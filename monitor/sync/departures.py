@@ -67,7 +67,7 @@ def after_return(
             else:
                 sheet = sheets.scale(sheet, 1 - ratio(taken, rows))
             rows, back = rows - taken, back - taken
-        # The last takes all that is left, so that far more rows than were lost do not pass for them.
+        # The last loss is given all remaining rows: a gain far larger than the loss is then not taken for a return.
         noted = unsure * (rows > 0) if position == order[-1] else np.clip(rows - regained, 0, unsure)
         unsure = unsure - noted
         found[position] = Departure(loss._replace(rows=rows.tolist(), regained=(regained + noted).tolist()), sheet)

@@ -58,7 +58,7 @@ class Losses:
         return found
 
     def _judge(self, found: Unsettled, now: float, due: float) -> int:
-        """Models that go on longest come first, since how far retention has got is evidence for the others."""
+        """The model with the newest loss comes first: how far retention has got in it helps to judge the others."""
         progress, grid, repairs = self._progress, self._grid, 0
         if progress.remapped:  # a model that the new mapping has renamed is gone as far back as the source goes
             present = self._copier.source.edge(grid.first, grid.last, newest=False) or grid.first
@@ -67,7 +67,7 @@ class Losses:
         looking_back = []
         for model in sorted(found, key=lambda model: -max(found[model])):
             profile = self._profile(model, found[model])
-            known = verdicts.Circumstances(now, grid.covering(4 * 3600), present, progress.purged_to, progress.remapped)
+            known = verdicts.SourceFacts(now, grid.covering(4 * 3600), present, progress.purged_to, progress.remapped)
             decided, purged_to = verdicts.decide(self._sheets, profile, known)
             progress.purged_to = max((b for b in (purged_to, progress.purged_to) if b is not None), default=None)
             if any(loss.verdict is None for own in decided.values() for loss in own):

@@ -16,14 +16,14 @@ Counts = tuple[list[float], list[float]]  # a cell's live rows before a read and
 
 
 @dataclass(frozen=True)
-class Occasion:
+class ReadContext:
     """What is known of a read, beside its sums."""
 
     now: float
     final_at: Callable[[int], float]  # when a bucket passes `final_after`
     is_backlog: bool = False  # its rows have not just come: it is a first read, or one with other settings
     is_remapping: bool = False
-    holds_scales: bool = False  # no new row has come to change a series' scale, so only a loss can have
+    holds_scales: bool = False  # a change of a series' scale is due to lost rows, so stored MASE terms stay
 
 
 def changed(
@@ -53,10 +53,10 @@ def restate(
     read: Mapping[CellKey, Cell],
     differing: Mapping[CellKey, Counts],
     newcomers: Mapping[CellKey, Newcomers],
-    occasion: Occasion,
+    context: ReadContext,
 ) -> Restatement:
     """`differing` is from `changed`, and `newcomers` has those of its cells for which stamps tell what has come."""
-    filled = 0 if occasion.is_backlog else occasion.now
+    filled = 0 if context.is_backlog else context.now
     added = {key: StoredCell(*cell, (filled, filled)) for key, cell in read.items() if key not in stored}
     change = Restatement(added, before=stored)
     for key, counts in differing.items():
@@ -65,18 +65,18 @@ def restate(
             filled if has[PREDICTIONS] > 2 * had[PREDICTIONS] else old.filled_at[PREDICTIONS],
             filled if has[ACTUALS] > 2 * had[ACTUALS] else old.filled_at[ACTUALS],
         )
-        if not (old.departed or has_lost(counts) or key in newcomers or occasion.holds_scales):
+        if not (old.departed or has_lost(counts) or key in newcomers or context.holds_scales):
             change.put[key] = StoredCell(*live, filled_at)
             continue
-        rows = _row_change(sheets, old.live.total, live.total, newcomers.get(key), occasion)
+        rows = _row_change(sheets, old.live.total, live.total, newcomers.get(key), context)
         found = list(old.departures)
         if found and (rows.back + rows.unsure + rows.new).any():
             found = departures.after_return(sheets, found, old.live, live, rows)
             if rows.back.any() or len(found) < len(old.departures):
                 filled_at = old.filled_at
-        if rows.lost.any() or (occasion.holds_scales and had == has and _only_scales_differ(sheets, old.live, live)):
-            found.append(departures.departure(sheets, old.live, live, rows, occasion.now))
-        new = departures.counted(sheets, live, found, filled_at, occasion.final_at(key[1]))
+        if rows.lost.any() or (context.holds_scales and had == has and _only_scales_differ(sheets, old.live, live)):
+            found.append(departures.departure(sheets, old.live, live, rows, context.now))
+        new = departures.counted(sheets, live, found, filled_at, context.final_at(key[1]))
         enter(sheets.layout, change, key, old, new)
     return change
 
@@ -94,7 +94,7 @@ def enter(layout: Layout, change: Restatement, key: CellKey, old: StoredCell, ne
 
 
 def _row_change(
-    sheets: Sheets, before: Floats, after: Floats, newcomers: Newcomers | None, occasion: Occasion
+    sheets: Sheets, before: Floats, after: Floats, newcomers: Newcomers | None, context: ReadContext
 ) -> RowChange:
     """A row with a new stamp may be new, revised or back, so it is taken for new only where that is clear."""
     had, has = sheets.rows(before), sheets.rows(after)
@@ -112,7 +112,7 @@ def _row_change(
         unscored = before[sheets.index["n"]] - after[sheets.index["n"]] - lost[ACTUALS]
         lost[LOOK_BACK] = max(lost[LOOK_BACK] - max(unscored, 0), 0)
     unsure = np.minimum(gained, np.maximum(stamped - new, 0))
-    is_all = not occasion.is_remapping and not (newcomers and any(newcomers.stamped))
+    is_all = not context.is_remapping and not (newcomers and any(newcomers.stamped))
     return RowChange(lost, new, gained - unsure, unsure, is_all)
 
 

@@ -35,7 +35,7 @@ def purged(rows: Rows) -> Bools:
         return rows.lost > 0
     share, reach = rows.lost / rows.had, _reach_from_front(rows, rows.lost > 0)
     # Rows that went from all of history are a correction, and only what stands out from them can be retention.
-    is_lost = share > _background(rows, share, reach)
+    is_lost = share > _share_lost_everywhere(rows, share, reach)
     positions = np.arange(len(share))
     found = is_lost & (positions <= _reach_from_front(rows, is_lost))
     # Behind what one tenant's retention has reached, another's must again have started from the old end.
@@ -122,7 +122,7 @@ def _is_share_of_old_rows(rows: Rows, at: Ints) -> bool:
     return bool(share >= 0.1 and chances[:-1].min() > 0.02 / len(at) and chances[-1] < chances[:-1].min() / 100)
 
 
-def _background(rows: Rows, share: Floats, reach: int) -> float:
+def _share_lost_everywhere(rows: Rows, share: Floats, reach: int) -> float:
     """A share above any that is explained by losses that go on to the new end; 0 if there are none such."""
     at, count = np.flatnonzero(share), len(share)
     tail, is_emptied = count - 1 - reach, rows.live[reach] <= (1 - EMPTIED) * rows.had[reach]

@@ -130,7 +130,7 @@ class Updater:
         copier, progress, pairs = self._copier, self.progress, self._stored.layout.index["n"]
         is_unbounded = self.settings.keep is not None and not self._stored.model_ids
         whole = BucketRange(copier.oldest, stop)
-        # A rewritten file may have new predictions anywhere. Saying so would also let go of the stored scales.
+        # A rewritten file may have new predictions anywhere. With `scale_until`, passing that on would recompute MASE.
         has_news = not is_backlog and tops(progress.cursors) != progress.seen and self.settings.scale_until is None
         for chunk in sweep(self.source, whole, copier.cost, copier.reporter("reading")):
             copier.absorb([chunk], now, [whole] if has_news else None, is_backlog=is_backlog)

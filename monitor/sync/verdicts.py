@@ -15,7 +15,7 @@ from monitor.sync.sheets import Sheets
 
 
 @dataclass(frozen=True)
-class Circumstances:
+class SourceFacts:
     """What is known of the source as a whole."""
 
     now: float
@@ -25,15 +25,15 @@ class Circumstances:
     is_remapping: bool
 
 
-def decide(sheets: Sheets, profile: Profile, circumstances: Circumstances) -> tuple[dict[int, list[Loss]], int | None]:
+def decide(sheets: Sheets, profile: Profile, facts: SourceFacts) -> tuple[dict[int, list[Loss]], int | None]:
     """The losses of each bucket that has something to settle, and the newest bucket that retention has now reached.
 
     A loss of nothing but rows that the cell looks back to gets no verdict here.
     """
-    by_table = [_judge(sheets, profile, circumstances, table) for table in (PREDICTIONS, ACTUALS)]
+    by_table = [_judge(sheets, profile, facts, table) for table in (PREDICTIONS, ACTUALS)]
     is_purged, is_backfill, is_revived = (first | second for first, second in zip(*by_table, strict=True))
     is_purged |= is_backfill & is_purged.any()  # it has not vanished alone
-    otherwise: Verdict = "remapping" if circumstances.is_remapping else "correction"
+    otherwise: Verdict = "remapping" if facts.is_remapping else "correction"
 
     def judged(loss: Loss, row: int) -> Loss:
         if loss.verdict == "correction" and is_revived[row]:
@@ -50,7 +50,7 @@ def decide(sheets: Sheets, profile: Profile, circumstances: Circumstances) -> tu
     return decided, int(profile.buckets[is_purged][-1]) if is_purged.any() else None
 
 
-def _judge(sheets: Sheets, profile: Profile, circumstances: Circumstances, table: int) -> tuple[Bools, Bools, Bools]:
+def _judge(sheets: Sheets, profile: Profile, facts: SourceFacts, table: int) -> tuple[Bools, Bools, Bools]:
     """Per cell: whether this table's loss is retention, or an undone backfill, and whether corrections count now."""
 
     def rows_of(wanted: Callable[[Loss], object], *, net: bool = True) -> Floats:
@@ -72,13 +72,13 @@ def _judge(sheets: Sheets, profile: Profile, circumstances: Circumstances, table
     # A bucket that has been filled only since the loss says nothing of how far the loss went.
     since = min(loss.at for own in profile.losses for loss in own if not loss.verdict)
     last = np.flatnonzero((lost > 0) | ((live > 0) & (filled_at < since))).max()
-    has_ended = profile.buckets[last] < circumstances.present or live[last + 1 :].any()
-    is_overtaken = circumstances.purged_to is not None and profile.buckets[last] <= circumstances.purged_to
+    has_ended = profile.buckets[last] < facts.present or live[last + 1 :].any()
+    is_overtaken = facts.purged_to is not None and profile.buckets[last] <= facts.purged_to
     was_purged = rows_of(lambda loss: loss.verdict == "retention", net=False) > 0
 
     def among(held: Bools) -> tuple[retention.Rows, Bools]:
         held = held & (np.arange(len(held)) <= last)
-        spared = 0 if is_overtaken else max(2, min(circumstances.spared, held.sum() // 10))
+        spared = 0 if is_overtaken else max(2, min(facts.spared, held.sum() // 10))
         return retention.Rows(live[held], kept[held], lost[held], was_purged[held], spared, bool(has_ended)), held
 
     found, revived = nothing.copy(), nothing.copy()
@@ -92,8 +92,6 @@ def _judge(sheets: Sheets, profile: Profile, circumstances: Circumstances, table
     if corrected.any():
         last = max(last, np.flatnonzero(corrected).max())
         rows, held = among(live + kept + lost + corrected > 0)
-        is_recent = (
-            rows_of(lambda loss: loss.verdict == "correction" and loss.at > circumstances.now - DAY) >= corrected
-        )
+        is_recent = rows_of(lambda loss: loss.verdict == "correction" and loss.at > facts.now - DAY) >= corrected
         revived[held] = retention.purged_after_all(rows, found[held], corrected[held], is_recent[held])
     return found | revived, nothing, revived

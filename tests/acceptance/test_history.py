@@ -262,12 +262,13 @@ def test_check_names_the_spans_that_rest_on_departed_rows_and_rebuild_overrules_
         assert (refused.status, words in refused.err) == (2, True)
 
 
-def forecasts(project, db, **forecast):
+def forecasts(project, db, arrived="stamp", **forecast):
     """Model m is off by 1 and the benchmark by 4. The actual of hour i is i², and forecasts begin in hour 10."""
     rows = [(model, hour(i), i * i + off, 1) for i in range(10, 60) for model, off in (("m", 1), ("naive", 4))]
     db.create("p", "m text, t instant, v float, stamp int", rows)
     db.create("a", "t instant, v float, stamp int", [(hour(i), i * i, 1) for i in range(60)])
-    project.configure(db, predictions=P | {"key": "t"}, actuals=A | {"key": "t"}, forecast=forecast)
+    keys = {"key": "t", "arrived": arrived}
+    project.configure(db, predictions=P | keys, actuals=A | keys, forecast=forecast)
     return project.once().json("history", "--window", "1h", "--model", "m")
 
 
@@ -286,6 +287,15 @@ def test_mase_keeps_its_scale_while_the_actuals_behind_it_are_purged_bit_by_bit(
         after = project.once().json("history", "--window", "1h", "--model", "m")
         assert [row["mase"] for row in after] == approx([row["mase"] for row in before])
     assert before[0]["mase"] == approx(1 / 9)
+
+
+@pytest.mark.parametrize("arrived", ["stamp", None])
+def test_mase_keeps_its_scale_when_new_rows_come_with_the_purge_of_its_actuals(project, any_db, arrived):
+    forecasts(project, any_db, arrived, season="1h", scale_until=hour(10).isoformat())
+    for last in (4, 7):
+        any_db.execute(f"DELETE FROM a WHERE t < {any_db.literal(hour(last))}")
+        any_db.insert("a", [(hour(60 + last), 0, last)])
+        assert project.once().overall()["m"]["mase"] == approx(1 / 9)  # the changes were 1, 3, … 17
 
 
 def test_a_day_keeps_its_total_when_a_purge_takes_some_of_its_lines(project, sqlite):
