@@ -13,7 +13,7 @@ from monitor.source.queries.newcomers import Newcomers
 from monitor.store import packing
 from monitor.store.cells import StoredCell
 from monitor.sync import departures
-from monitor.sync.restate import Occasion, changed, restate
+from monitor.sync.restate import ReadContext, changed, restate
 from monitor.sync.sheets import Sheets
 
 SHEETS, KEY = Sheets(Catalog.of()), ("m", 0)
@@ -33,8 +33,8 @@ def cell(errors, waiting=0):
 
 def read(old, new, newcomers=None):
     stored, cells = {KEY: old}, {KEY: new}
-    came, occasion = {KEY: newcomers} if newcomers else {}, Occasion(0, lambda bucket: math.inf)
-    change = restate(SHEETS, stored, cells, changed(SHEETS, stored, cells), came, occasion)
+    came, context = {KEY: newcomers} if newcomers else {}, ReadContext(0, lambda bucket: math.inf)
+    change = restate(SHEETS, stored, cells, changed(SHEETS, stored, cells), came, context)
     return (change.put | change.noted).get(KEY, old)
 
 
