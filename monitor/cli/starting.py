@@ -17,7 +17,7 @@ from monitor.cli.options import DEFAULT_CONFIG, Config, Output, SourceName, chos
 from monitor.cli.output import Format, emit, write_table
 
 if TYPE_CHECKING:
-    from monitor.setup.finding import Finding
+    from monitor.setup.finding import CheckResult
 
 
 def _option(metavar: str, text: str) -> Any:
@@ -107,7 +107,7 @@ def check(config: Config = DEFAULT_CONFIG, source: SourceName = None, form: Outp
     raise typer.Exit(max(finding.exit_status for finding in findings))
 
 
-def _show(findings: Iterable["Finding"]) -> None:
+def _show(findings: Iterable["CheckResult"]) -> None:
     source = None
     for finding in findings:
         if finding.source != source:

@@ -11,7 +11,7 @@ from monitor.base.errors import MonitorError
 from monitor.config import Settings, SourceSettings
 from monitor.notify.delivery import Notifier
 from monitor.setup import evidence
-from monitor.setup.finding import Finding
+from monitor.setup.finding import CheckResult
 from monitor.setup.indexes import check_indexes
 from monitor.setup.learnt import learnt
 from monitor.setup.recent import Recent, look_at_recent
@@ -24,10 +24,10 @@ from monitor.store.rename import left_behind
 from monitor.store.source_store import SourceStore
 
 _SECONDS = 3  # that the look at a source's rows may grow for
-Stored = tuple[list[str], list[Finding]]  # a source's models, and what else the store knows of it
+Stored = tuple[list[str], list[CheckResult]]  # a source's models, and what else the store knows of it
 
 
-def check(settings: Settings, sources: Sequence[SourceSettings], now: float) -> Iterator[Finding]:
+def check(settings: Settings, sources: Sequence[SourceSettings], now: float) -> Iterator[CheckResult]:
     """A fault in one part does not hide the others."""
     stored: dict[str, Stored] = {}
     yield from _guarded("configuration", _configuration(settings))
@@ -38,19 +38,19 @@ def check(settings: Settings, sources: Sequence[SourceSettings], now: float) -> 
         yield from (replace(finding, source=source.name) for finding in findings)
 
 
-def _guarded(name: str, findings: Iterator[Finding]) -> Iterator[Finding]:
+def _guarded(name: str, findings: Iterator[CheckResult]) -> Iterator[CheckResult]:
     try:
         yield from findings
     except MonitorError as error:
-        yield Finding(name, "error", str(error), exit_status=error.exit_status)
+        yield CheckResult(name, "error", str(error), exit_status=error.exit_status)
 
 
-def _configuration(settings: Settings) -> Iterator[Finding]:
+def _configuration(settings: Settings) -> Iterator[CheckResult]:
     destinations = Notifier(settings.notify).destinations
-    yield Finding("configuration", "ok", f"{len(settings.sources)} source(s), {len(destinations)} notify URL(s)")
+    yield CheckResult("configuration", "ok", f"{len(settings.sources)} source(s), {len(destinations)} notify URL(s)")
 
 
-def _store(settings: Settings, sources: Sequence[SourceSettings], stored: dict[str, Stored]) -> Iterator[Finding]:
+def _store(settings: Settings, sources: Sequence[SourceSettings], stored: dict[str, Stored]) -> Iterator[CheckResult]:
     with Store(settings.store) as store:
         version = store.version()
         if version is None and store.is_sqlite and not os.access(Path(store.title).parent, os.W_OK):
@@ -59,24 +59,24 @@ def _store(settings: Settings, sources: Sequence[SourceSettings], stored: dict[s
             todo = (
                 "holds nothing yet; `run` creates it" if version is None else "is in an older format; `run` upgrades it"
             )
-            yield Finding("store", "ok", f"{store.title} {todo}")
+            yield CheckResult("store", "ok", f"{store.title} {todo}")
             return
         for source in sources:
             own = SourceStore(store, source)
             stored[source.name] = list(own.model_ids), list(learnt(own))
-        yield from (Finding("history", "warning", advice) for advice in left_behind(settings, store))
-        yield Finding("store", "ok", f"{store.title} fits this configuration")
+        yield from (CheckResult("history", "warning", advice) for advice in left_behind(settings, store))
+        yield CheckResult("store", "ok", f"{store.title} fits this configuration")
 
 
-def _source(settings: SourceSettings, stored_models: list[str], now: float) -> Iterator[Finding]:
+def _source(settings: SourceSettings, stored_models: list[str], now: float) -> Iterator[CheckResult]:
     with closing(Source(settings)) as source:
         mapping = source.open()
         titles = dict.fromkeys(relation.title for relation in (mapping.predictions, mapping.actuals) if relation)
-        yield Finding("columns", "ok", f"all found in {' and '.join(titles)}")
+        yield CheckResult("columns", "ok", f"all found in {' and '.join(titles)}")
         for caveat in filter(None, [source.database.dialect.caveat]):
-            yield Finding("writers", "warning", caveat)
+            yield CheckResult("writers", "warning", caveat)
         for copy in source.files.copies if source.files else ():
-            yield from (Finding("copy", "warning", advice) for advice in copy.remote.advice)
+            yield from (CheckResult("copy", "warning", advice) for advice in copy.remote.advice)
         indexes = check_indexes(source)
         try:
             yield from _rows(source, stored_models, now)
@@ -86,29 +86,29 @@ def _source(settings: SourceSettings, stored_models: list[str], now: float) -> I
         yield indexes
         if not source.files and not (mapping.prediction_stamp and (mapping.actual_stamp or not mapping.actuals)):
             summary = "not set on every table, so each cycle re-reads the shortest window and the audit finds the rest"
-            yield Finding("arrived", "ok", summary)
+            yield CheckResult("arrived", "ok", summary)
 
 
-def _rows(source: Source, stored_models: list[str], now: float) -> Iterator[Finding]:
+def _rows(source: Source, stored_models: list[str], now: float) -> Iterator[CheckResult]:
     recent = look_at_recent(source, now, _SECONDS)
     if recent:
         yield from _pairs(recent)
         longest = source.settings.longest * source.settings.bucket.seconds
         refuse_crowded(source, max(recent.start, recent.stop - longest), recent.stop)
         models = evidence.models_in(recent)
-        yield Finding(
+        yield CheckResult(
             "models", "ok", f"{len(models):,}: {', '.join(models[:8])}{', …' * (len(models) > 8)}", len(models)
         )
         for problem in source.settings.unknown_models(sorted({*models, *stored_models})):
-            yield Finding("rules", "warning", problem)
+            yield CheckResult("rules", "warning", problem)
     else:
-        yield Finding("pairs", "warning", "none, as no row has a time up to now", 0)
+        yield CheckResult("pairs", "warning", "none, as no row has a time up to now", 0)
     unplaced = source.rows_without_time()
     summary = f"{unplaced:,} row(s) have no readable time, and fall in no bucket" if unplaced else "every row has one"
-    yield Finding("time", "warning" if unplaced else "ok", summary, unplaced)
+    yield CheckResult("time", "warning" if unplaced else "ok", summary, unplaced)
 
 
-def _pairs(recent: Recent) -> Iterator[Finding]:
+def _pairs(recent: Recent) -> Iterator[CheckResult]:
     if recent.scored:
         yield evidence.sample_pairs(recent)
     yield evidence.match_rate(recent)

@@ -8,7 +8,7 @@ from sqlalchemy import func, select
 
 from monitor.base.sql import ONE, ZERO, constant, only
 from monitor.base.times import iso, roughly
-from monitor.setup.finding import Finding
+from monitor.setup.finding import CheckResult
 from monitor.setup.recent import Recent
 from monitor.source.pairing.pairs import pairs
 from monitor.source.reader import Source
@@ -20,7 +20,7 @@ _SHOWN, _DELAYS = constant(5), constant(50_000)
 _ADD_UP = " If the actuals are lines within each period, set `aggregate: sum`"
 
 
-def sample_pairs(recent: Recent) -> Finding:
+def sample_pairs(recent: Recent) -> CheckResult:
     scope = recent.scope()
     found = pairs(scope, detail=True)
     models, keys, c = found.numbered("model"), found.numbered("key"), found.rows.c
@@ -30,28 +30,28 @@ def sample_pairs(recent: Recent) -> Finding:
         model = model_name(tuple(rest[: len(models)]), scope.settings.name)
         key = key_text(recent.source, rest[len(models) :])
         rows.append({"model": model, "key": key, "time": iso(moment / MICRO), "prediction": p, "actual": y})
-    return Finding("pairs", "ok", f"{recent.scored:,} {recent.title}. The newest:", recent.scored, rows)
+    return CheckResult("pairs", "ok", f"{recent.scored:,} {recent.title}. The newest:", recent.scored, rows)
 
 
-def match_rate(recent: Recent) -> Finding:
+def match_rate(recent: Recent) -> CheckResult:
     mapping = recent.source.mapping
     settings = recent.source.settings
     if not settings.actuals.value:
-        return Finding("matched", "ok", "no `actuals` are configured, so only the predictions are watched")
+        return CheckResult("matched", "ok", "no `actuals` are configured, so only the predictions are watched")
     if not recent.answered:
         if not mapping.actuals:
-            return Finding("matched", "warning", f"no prediction has an actual {recent.title}", 0)
+            return CheckResult("matched", "warning", f"no prediction has an actual {recent.title}", 0)
         summary = f"no prediction has an actual {recent.title}. Do these keys look alike?"
         summary += _ADD_UP if settings.time_in_key is not None and not settings.actuals.aggregate else ""
-        return Finding("matched", "warning", summary, 0, [*_keys(recent.source, "p"), *_keys(recent.source, "a")])
+        return CheckResult("matched", "warning", summary, 0, [*_keys(recent.source, "p"), *_keys(recent.source, "a")])
     if mapping.time.side == "a":
-        return Finding("matched", "ok", "not known, as a prediction without an actual has no time")
+        return CheckResult("matched", "ok", "not known, as a prediction without an actual has no time")
     share = recent.answered / recent.predictions
     summary = f"{share:.1%}: {recent.answered:,} of {recent.predictions:,} predictions have an actual"
     is_poor = share < 0.5 or (share < 0.95 and _omits_zeros(recent))
     if is_poor and settings.actuals.missing is None:
         summary += ". If no row means 0, as with sparse sales, set `missing: 0`, or those pairs are left out"
-    return Finding("matched", "warning" if is_poor else "ok", summary, share)
+    return CheckResult("matched", "warning" if is_poor else "ok", summary, share)
 
 
 def _omits_zeros(recent: Recent) -> bool:
@@ -66,16 +66,16 @@ def _omits_zeros(recent: Recent) -> bool:
     return not zeros and bool(answered < 0.95 * predictions)
 
 
-def unusable_values(recent: Recent) -> Finding | None:
+def unusable_values(recent: Recent) -> CheckResult | None:
     if (count := recent.answered - recent.scored - recent.conflicts) <= 0:
         return None
     summary = (
         f"{count:,} pair(s) are left out, for a missing prediction, a value that is not finite or a negative weight"
     )
-    return Finding("values", "warning", summary, count)
+    return CheckResult("values", "warning", summary, count)
 
 
-def delay(recent: Recent) -> Finding:
+def delay(recent: Recent) -> CheckResult:
     scope = recent.scope()
     mapping = scope.mapping
     stamp = mapping.actual_stamp or (None if mapping.actuals else mapping.prediction_stamp)
@@ -93,18 +93,18 @@ def delay(recent: Recent) -> Finding:
             usual, slow = map(float, np.quantile(found[:, 0] - found[:, 1], [0.5, 0.95]))
             if usual == slow == 0:
                 summary = "`arrived` equals the pair's time. Unless rows are written at that very time, remove it"
-                return Finding("delay", "warning", summary, 0)
+                return CheckResult("delay", "warning", summary, 0)
             summary = (
                 f"half of the actuals arrive within {_signed(usual)} of their time, and 95% within {_signed(slow)}"
             )
-            return Finding("delay", "ok", summary, usual)
+            return CheckResult("delay", "ok", summary, usual)
     scope = recent.scope()
     c = pairs(scope, detail=True).rows.c
     newest = select(func.max(c.moment), func.max(c.moment + (c.answered - ONE)))
     predicted, answered = recent.run(newest, scope)[0]
     lag = (predicted - answered) / MICRO
     summary = f"the newest actual is {roughly(lag)} behind the newest prediction (no `arrived` time says more)"
-    return Finding("delay", "ok", summary, lag)
+    return CheckResult("delay", "ok", summary, lag)
 
 
 def models_in(recent: Recent) -> list[str]:

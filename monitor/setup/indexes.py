@@ -4,17 +4,17 @@ import hashlib
 import re
 from collections.abc import Iterator
 
-from monitor.setup.finding import Finding
+from monitor.setup.finding import CheckResult
 from monitor.source.db.connection import Database
 from monitor.source.db.relations import Relation
 from monitor.source.reader import Source
 from monitor.source.schema.fields import TEXTS, Field, Side
 
 
-def check_indexes(source: Source) -> Finding:
+def check_indexes(source: Source) -> CheckResult:
     mapping = source.mapping
     if not source.database.dialect.has_indexes:
-        return Finding("indexes", "ok", "this engine needs none")
+        return CheckResult("indexes", "ok", "this engine needs none")
     rows = []
     planned: set[tuple[str, tuple[str, ...]]] = set()
     for side, fields, purpose in _wanted(source):
@@ -27,11 +27,11 @@ def check_indexes(source: Source) -> Finding:
             planned.add((relation.code, columns))
             rows.append({"statement": _statement(source.database, relation, columns, fields), "purpose": purpose})
     if rows:
-        return Finding("indexes", "warning", f"{len(rows)} missing; these would make cycles cheap", len(rows), rows)
+        return CheckResult("indexes", "warning", f"{len(rows)} missing; these would make cycles cheap", len(rows), rows)
     if unseen := [r.title for r in (mapping.predictions, mapping.actuals) if r and r.indexes is None]:
         advice = "Index the time, the key and `arrived` in the tables behind it"
-        return Finding("indexes", "warning", f"cannot see those of {' or '.join(dict.fromkeys(unseen))}. {advice}")
-    return Finding("indexes", "ok", "none is missing", 0)
+        return CheckResult("indexes", "warning", f"cannot see those of {' or '.join(dict.fromkeys(unseen))}. {advice}")
+    return CheckResult("indexes", "ok", "none is missing", 0)
 
 
 def _wanted(source: Source) -> Iterator[tuple[Side, list[Field], str]]:

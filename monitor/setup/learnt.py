@@ -4,19 +4,19 @@ from collections.abc import Iterator
 
 from monitor.base.times import iso, roughly
 from monitor.history.sums_cache import timing_of
-from monitor.setup.finding import Finding
+from monitor.setup.finding import CheckResult
 from monitor.store.losses import departed_spans
 from monitor.store.source_store import SourceStore
 
 _SHOWN, _SPANS = 8, 50
 
 
-def learnt(stored: SourceStore) -> Iterator[Finding]:
+def learnt(stored: SourceStore) -> Iterator[CheckResult]:
     yield from _usual_delay(stored)
     yield from _departed(stored)
 
 
-def _departed(stored: SourceStore) -> Iterator[Finding]:
+def _departed(stored: SourceStore) -> Iterator[CheckResult]:
     if not (spans := departed_spans(stored)):
         return
     rows = [
@@ -29,10 +29,10 @@ def _departed(stored: SourceStore) -> Iterator[Finding]:
         f"{kept:,} pair(s) count although the source no longer has their rows. "
         f"`rebuild {stored.name} --from TIME --to TIME` takes the source's word for a span"
     )
-    yield Finding("departed rows", "ok", summary, kept, rows)
+    yield CheckResult("departed rows", "ok", summary, kept, rows)
 
 
-def _usual_delay(stored: SourceStore) -> Iterator[Finding]:
+def _usual_delay(stored: SourceStore) -> Iterator[CheckResult]:
     timings = [(model, timing) for model in stored.model_ids if (timing := timing_of(stored, model))]
     if not timings:
         return
@@ -42,4 +42,4 @@ def _usual_delay(stored: SourceStore) -> Iterator[Finding]:
         for model, timing in timings[:_SHOWN]
     ]
     summary = f"known for {len(timings):,} of {len(stored.model_ids):,} model(s). The slowest:"
-    yield Finding("usual delay", "ok", summary, timings[0][1].delay, rows)
+    yield CheckResult("usual delay", "ok", summary, timings[0][1].delay, rows)

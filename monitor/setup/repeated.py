@@ -6,7 +6,7 @@ from sqlalchemy import func, select
 
 from monitor.base.sql import ONE, constant, only
 from monitor.setup.evidence import key_text
-from monitor.setup.finding import Finding
+from monitor.setup.finding import CheckResult
 from monitor.setup.recent import Recent
 from monitor.source.pairing.join import JoinedRows
 from monitor.source.pairing.pairs import pairs
@@ -19,28 +19,30 @@ class Repeats(NamedTuple):
     examples: list[dict[str, Any]]
 
 
-def repeated_keys(recent: Recent) -> list[Finding]:
+def repeated_keys(recent: Recent) -> list[CheckResult]:
     mapping = recent.source.mapping
     findings = [_finding(recent, "p")]
     if mapping.actuals and not mapping.adds_lines:
         findings.append(_finding(recent, "a"))
     if recent.conflicts:
         summary = f"{recent.conflicts:,} pair(s) are left out, as their rows differ and nothing orders them"
-        findings.append(Finding("conflicts", "warning", f"{summary}. Extend `key`, or set `arrived`", recent.conflicts))
+        findings.append(
+            CheckResult("conflicts", "warning", f"{summary}. Extend `key`, or set `arrived`", recent.conflicts)
+        )
     return findings
 
 
-def _finding(recent: Recent, side: Side) -> Finding:
+def _finding(recent: Recent, side: Side) -> CheckResult:
     mapping, found = recent.source.mapping, _repeats(recent, side)
     title, stamp = ("predictions", mapping.prediction_stamp) if side == "p" else ("actuals", mapping.actual_stamp)
     if not found.keys:
-        return Finding(f"repeated {title}", "ok", "none", 0)
+        return CheckResult(f"repeated {title}", "ok", "none", 0)
     fate = "the last to arrive counts" if stamp else "no `arrived` says which counts"
     summary = f"{found.keys:,} key(s) stand in several rows of the {title}; {fate}"
     is_doubtful = not stamp or (side == "a" and _may_be_lines(recent, found.rows_per_key))
     if is_doubtful and side == "a":
         summary += ". If they are lines to add up, set `aggregate: sum`"
-    return Finding(f"repeated {title}", "warning" if is_doubtful else "ok", summary, found.keys, found.examples)
+    return CheckResult(f"repeated {title}", "warning" if is_doubtful else "ok", summary, found.keys, found.examples)
 
 
 def _may_be_lines(recent: Recent, rows_per_key: float) -> bool:

@@ -4,7 +4,7 @@ from sqlalchemy import func, select
 
 from monitor.base.sql import constant
 from monitor.setup import words
-from monitor.setup.finding import Finding
+from monitor.setup.finding import CheckResult
 from monitor.setup.recent import Recent
 from monitor.source.schema.fields import NUMBERS, TIMES, Field, Kind
 
@@ -12,7 +12,7 @@ _ROWS = constant(50_000)
 _FEWEST_IDS = 100
 
 
-def useless_features(recent: Recent) -> Finding:
+def useless_features(recent: Recent) -> CheckResult:
     scope = recent.scope()
     mapping, dialect = scope.mapping, scope.dialect
     within = [scope.within(mapping.time, "pairs")] if mapping.time.side == "p" else []
@@ -30,7 +30,7 @@ def useless_features(recent: Recent) -> Finding:
         if (flaw := _flaw(str(column), field, *found[3 * i : 3 * i + 3]))
     ]
     summary = f"{len(rows)} of {len(mapping.features)} are of little use to `inputs`" if rows else "all vary"
-    return Finding("features", "warning" if rows else "ok", summary, len(rows), rows)
+    return CheckResult("features", "warning" if rows else "ok", summary, len(rows), rows)
 
 
 def _flaw(name: str, field: Field, values: int, distinct: int, usable: int) -> str | None:

@@ -13,7 +13,7 @@ from monitor.analysis.subject import Span
 from monitor.metrics.shares import Shares
 from monitor.metrics.sums import Bools, Label, Layout, Series
 from monitor.source.queries.error_rows import ErrorRow
-from monitor.source.queries.tried_columns import Cut, Sample, TriedColumns, carried_value
+from monitor.source.queries.tried_columns import Cut, SampledRows, TriedColumns, carried_value
 from monitor.source.reader import Source
 from monitor.source.schema.fields import NUMBERS, TIMES, Field
 from monitor.source.schema.names import NONE, OTHER, value_name
@@ -27,7 +27,7 @@ class Tried:
 
     shares: list[Shares] = field(default_factory=list)
     cuts: dict[str, Cut] = field(default_factory=dict)
-    sample: Sample | None = None  # with the values of the breakdowns too, as `carried_value` gives them
+    sample: SampledRows | None = None  # with the values of the breakdowns too, as `carried_value` gives them
 
     def value_of(self, column: str, value: float | str | None) -> str:
         """The name of the group that this value is in."""

@@ -27,7 +27,7 @@ class Cut(NamedTuple):
     categories: Sequence[Any] = ()  # as the driver gave them
 
 
-class Sample(NamedTuple):
+class SampledRows(NamedTuple):
     buckets: Ints
     errors: Floats
     columns: dict[str, list[Any]]  # floats in a column of numbers; None is NULL
@@ -52,7 +52,7 @@ class TriedColumns:
         own = select(pairs.rows, case((is_after, ONE), else_=ZERO).label("era"))
         self._pairs = Pairs(own.where(is_wanted, pairs.pair.y.is_not(None)).subquery("own"), pairs.levels)
 
-    def sample(self, pairs: Sequence[float]) -> Sample:
+    def sample(self, pairs: Sequence[float]) -> SampledRows:
         """Every so manyth row, given about how many `pairs` each span has."""
         rows = self._pairs.rows.c
         turn = func.row_number().over(partition_by=rows.era, order_by=rows.moment).label("turn")
@@ -65,7 +65,9 @@ class TriedColumns:
         found = self._selection.run(select(*shown).where(floor(place * share) > floor((place - ONE) * share)))
         buckets, errors, *columns = zip(*found, strict=True) if found else [()] * len(shown)
         numbers = np.array([buckets, errors], dtype=np.float64)
-        return Sample(numbers[0].astype(np.int64), numbers[1], dict(zip(self._fields, map(list, columns), strict=True)))
+        return SampledRows(
+            numbers[0].astype(np.int64), numbers[1], dict(zip(self._fields, map(list, columns), strict=True))
+        )
 
     def sums(self, cuts: Mapping[str, Cut]) -> dict[str, Floats]:
         """For each of these columns, the sums by span and group."""
