@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -57,11 +57,14 @@ class BinnedColumn:
         centre, spread, detail = self.scales[model]
         return centre + math.copysign(math.expm1(abs(number) / detail), number) * spread
 
-    def admit(self, rows: Mapping[str, float]) -> dict[str, int]:
-        """Each category's bin, given its rows in one read. New ones get bins while there is room, largest first."""
+    def admit(self, rows: Mapping[str, float], oldest: Collection[str] = ()) -> dict[str, int]:
+        """Each category's bin, given its rows in one read. New ones get bins while there is room, largest first.
+
+        Numbers are set aside in a column that began with words. In its first read, the `oldest` categories tell that.
+        """
         self.is_identifier |= len(rows) > max(4 * MAX_CATEGORIES, sum(rows.values()) * 0.9)
         known = {category: number for number, category in enumerate(self.categories)}
-        holds_words = bool(known) and not any(map(_is_number, known))
+        holds_words = bool(known or oldest) and not any(map(_is_number, known or oldest))
         for category, _ in Counter({c: n for c, n in rows.items() if c not in known}).most_common():
             if holds_words and _is_number(category):
                 known[category] = ODD

@@ -81,7 +81,8 @@ class Binning:
             for category, row in zip(raw, at, strict=True):
                 totals[category] += answer["rows"][row]
             texts = {category: value_name(category) for category in totals}
-            places = self._bins.columns[self._columns[i]].admit({texts[c]: n for c, n in totals.items()})
+            oldest = {texts[raw[row]] for row in entries["bucket"][at].argsort()[: len(at) // 10].tolist()}
+            places = self._bins.columns[self._columns[i]].admit({texts[c]: n for c, n in totals.items()}, oldest)
             entries["bin"][at] = [places[texts[category]] for category in raw]
         if "sum" in answer:
             has_sum = (entries["column"] == PREDICTION) & (entries["bin"] != NULL)
