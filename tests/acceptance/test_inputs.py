@@ -143,6 +143,37 @@ def test_a_model_that_stops_is_stale_and_nothing_else(project):
     assert firing(project.cycle(hour(21 * DAY)).cycle(hour(23 * DAY))) == [("stale", "")]
 
 
+@pytest.mark.parametrize("hours", [3.3, 20.5, 72.4])
+def test_a_model_that_comes_back_healthy_after_an_outage_does_not_fire(project, hours):
+    rows = traffic(0, 28 * DAY, 30)
+    rows = rows.assign(hour=rows.t.dt.hour, v=rows.v * (1 + 0.6 * np.sin(rows.t.dt.hour / DAY * 2 * np.pi)))
+    write(project, rows[~rows.t.between(hour(22 * DAY + 5.5), hour(22 * DAY + 5.5 + hours))])
+    assert replayed(project.configure(predictions=PREDICTIONS | {"features": ["hour", "distance"]})) == []
+
+
+@pytest.mark.parametrize("fault", GROSS)
+def test_a_model_that_comes_back_broken_after_an_outage_fires_within_three_buckets(project, fault):
+    change, column, _ = GROSS[fault]
+    write(project, traffic(0, 15 * DAY), change(traffic(15 * DAY + 8, 15 * DAY + 11)))
+    assert [alert["value"] for alert in replayed(project.configure(predictions=PREDICTIONS))] == [column]
+
+
+def test_a_trickle_of_one_prediction_every_few_hours_fires(project):
+    write(project, traffic(0, 15 * DAY), traffic(15 * DAY, 16 * DAY).iloc[::1000])
+    assert [alert["value"] for alert in replayed(project.configure(predictions=PREDICTIONS))] == ["(volume)"]
+
+
+def test_a_model_with_three_predictions_a_day_does_not_fire_on_single_rows(project):
+    assert replayed(write(project, traffic(0, 80 * DAY, 3 / DAY)).configure(predictions=PREDICTIONS)) == []
+
+
+def test_a_running_total_fires_only_when_it_leaps(project):
+    rows = traffic(0, 50 * DAY, 10)
+    rows["v"] = rows.v.cumsum() * np.where(rows.t >= hour(48 * DAY), 100, 1)
+    (alert,) = replayed(write(project, rows).configure(predictions=PREDICTIONS))
+    assert hours_to(alert["fired_at"]) // DAY == 48
+
+
 def test_useless_features_neither_crash_nor_fire(project):
     def with_useless(rows, **more):
         text = "order-" + rows.id.astype(str)
@@ -152,6 +183,12 @@ def test_useless_features_neither_crash_nor_fire(project):
     write(project, with_useless(early, shifty=early.id % 5), with_useless(late, shifty=late.carrier))
     features = ["constant", "nothing", "serial", "text", "moment", "shifty"]
     assert replayed(project.configure(predictions=PREDICTIONS | {"features": features})) == []
+
+
+def test_words_that_turned_into_numbers_before_the_first_run_do_not_fire(project):
+    early, late = traffic(0, 20 * DAY, 10), traffic(20 * DAY, 23 * DAY, 10)
+    write(project, early, late.assign(carrier=(late.id % 3).astype(str)))
+    assert replayed(project.configure(predictions=PREDICTIONS | {"features": ["carrier"]})) == []
 
 
 @pytest.mark.parametrize("fault", GROSS)

@@ -68,7 +68,7 @@ def _judge(
 
 
 def _ends(series: Series, scales: Timescales, throughs: Ints, judged: int | None) -> Ints:
-    """Also the ends that passed since the last evaluation, as a backtest would have seen them."""
+    """The ends to judge: `throughs`, and those missed since the last evaluation, so as to agree with a backtest."""
     first = int(throughs[0])
     if judged is None:
         judged = first - scales.span * _may_be_in_incident(series, scales, first)

@@ -24,10 +24,10 @@ class Demand(NamedTuple):
     """The standard deviations that a test asks of a window of one day, and how that falls for longer ones."""
 
     sampling: float
-    slope: float  # less for each e-fold longer window, since it gets that many fewer chances
+    slope: float  # taken off for each factor of e in length: long windows have fewer chances to fire by luck
     least: float
     wander: float
-    decay: float  # real errors have long memory: their wander falls by this power of the days, not by the root
+    decay: float  # wander falls by this power of the days, since bad days come in runs
 
     def margin(self, days: Floats, pairs: Floats, sampling: Floats, wander: Floats, learnt: float | Floats) -> Floats:
         """The rise that fires in windows of so many days and pairs. `learnt` is the reference's days."""
@@ -50,8 +50,8 @@ class Reading(NamedTuple):
     mae: float
     usual: float
     expected: float
-    limit: float  # that fires, for errors like the usual ones
-    threshold: float  # that fires, for errors like those in this window
+    limit: float  # the MAE that would fire, if the errors were spread as usual
+    threshold: float  # the same, if they were spread as in this window
     fresh: float | None  # the fresh error over the expected one, if that is the stronger test
 
 
@@ -96,7 +96,7 @@ class Evidence:
         return fallen
 
     def is_good(self, end: int, value: int, age: int) -> bool:
-        """Whether an incident that fired `age` buckets ago is over. If no window firing were enough, it would flap."""
+        """Whether an incident that fired `age` buckets ago is over. It takes more than not firing, or it would flap."""
         strength, lengths = self.strength[end, value], self.lengths[end]
         if self.pairs[end, value, -1] < 2 or not np.isfinite(strength[-1]):
             return False

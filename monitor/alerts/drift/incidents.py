@@ -15,7 +15,7 @@ from monitor.alerts.evaluation import Evaluation
 from monitor.alerts.incident import Finding, Incident, Patience, advance
 from monitor.metrics.sums import Floats, Ints
 
-NOISY = 0.8  # the margin of a day's error
+NOISY = 0.8  # a model is noisy if a day's window has a wider margin than this
 Sighting = tuple[Evidence, int]  # with the row of the end that is being judged
 
 
@@ -35,7 +35,7 @@ class Incidents:
 
     @property
     def normal_from(self) -> int | None:
-        """What is accepted of one value is accepted of the model, whose other figures it has raised too."""
+        """Where references may begin. A value's accepted rise restarts them all, as it raised the model's MAE too."""
         return max((each["normal_from"] for each in self.memory.values() if "normal_from" in each), default=None)
 
     def worth_keeping(self, end: int) -> dict[str, Incident]:
@@ -92,7 +92,7 @@ class Incidents:
         return self._open(*suspect, end, now) if suspect else None
 
     def open_early(self, tail: TailEvidence, now: float) -> None:
-        """On what is already certain of the unsettled buckets."""
+        """Fire if the errors so far in the unsettled buckets are enough, however well the rest turns out."""
         if tail and (strength := self._firing_strength(tail[1], tail[0])[:, 0]).max() > 1:
             row, window = divmod(int(strength.argmax()), strength.shape[1])
             self._open(tail[1], row, 0, window, int(tail[0][row]), now, is_bound=True)
@@ -163,7 +163,7 @@ class Incidents:
         elif may_recover and evidence.is_good(row, column, end - fired):
             window = evidence.calm + int(evidence.strength[row, column, evidence.calm :].argmin())
             text = words.describe(grid, subject, evidence.read(row, column, window))
-            # Where a good day proves little, or the last recovery did not hold, this one must last.
+            # A noisy model, or one that has just relapsed, must stay good for longer.
             is_noisy = not subject.segment and evidence.margin[0, row, column, evidence.calm] > NOISY
             longest, closed = self._scales.windows[-1], self._of(subject.segment, subject.value).get("closed", -np.inf)
             lasting = longest if fired - closed < 4 * longest else longest // 2 * is_noisy
@@ -190,7 +190,7 @@ class Incidents:
         before = run.open.get(subject.key)
         alert, self.memory[key] = advance(before, self.memory.get(key, {}), finding, subject, now, end, patience)
         if alert and not alert.is_open and before in run.changes and alert.pending_at == now:
-            run.changes.remove(run.open.pop(subject.key))  # it came and went while nobody looked
+            run.changes.remove(run.open.pop(subject.key))  # it began and ended between two evaluations
         elif alert:
             run.record(alert)
 

@@ -11,7 +11,7 @@ from monitor.metrics.sums import Bools, Floats, Ints, Series
 
 LARGEST_RATIO = 1e6  # keeps one absurd bucket from wiping out the precision of running sums
 INCIDENT = 5.0  # a day this many robust deviations above the median is no part of what is usual
-STEADY = 0.08  # unless the days' cube roots spread by more than this share: then bad days are the model's nature
+STEADY = 0.08  # but no day is left out if the days' cube roots spread by more than this share of their median
 FALL = 6.0  # standard errors by which the error must have fallen for the reference to follow it
 PRIOR, RIDGE = 0.15, 0.5  # each slope before any day is seen, and how firmly it is held there
 
@@ -77,7 +77,7 @@ def _reference_stop(held: Ints, scales: Timescales, today: int) -> int | None:
     fewest = max(10, min(scales.learn // 4, 24))
     if held.size < fewest:
         return None
-    # A young model gives up the gap rather than wait for it.
+    # A young model gets a shorter gap, so that it is judged sooner.
     first = int(held[0])
     stop = max(today - min(scales.gap, (today - first) // 4), first + scales.learn, int(held[fewest - 1]) + 1)
     # A short burst followed by silence says nothing about the noise from day to day.

@@ -14,8 +14,8 @@ from monitor.alerts.drift.signals import tame
 from monitor.alerts.drift.timescales import Timescales
 from monitor.metrics.sums import Floats, Ints, Sums
 
-DEMAND = Demand(4.4, 0.8, 2.8, 5.0, 0.4)  # for a single value
-WANDER = 0.1  # of a day's error, beside what is measured: healthy values also part from the others for weeks
+DEMAND = Demand(4.4, 0.8, 2.8, 5.0, 0.4)  # before it is raised for the number of values
+WANDER = 0.1  # added to the measured wander, since a healthy value can differ from the others for weeks
 FEWEST_DAYS, FEWEST_PAIRS = 5, 20  # of a value's reference
 PRIOR_PAIRS = 30  # a value's sampling noise is mixed with so many pairs' worth of all values'
 
@@ -34,7 +34,7 @@ def table_of(sums: Sums) -> Floats:
 
 
 @dataclass(frozen=True)
-class Past:
+class BreakdownBaseline:
     """One breakdown before a day: each value's reference, and its sums over the whole days of each window."""
 
     breakdown: str
@@ -46,7 +46,7 @@ class Past:
     @classmethod
     def of(
         cls, breakdown: str, values: list[str], table: Floats, scales: Timescales, frozen: Mapping[str, list[float]]
-    ) -> "Past":
+    ) -> "BreakdownBaseline":
         """`table` is by day and value, and ends with yesterday. `frozen` has the references of values that fire."""
         age = table.shape[1] - int(table[_PAIRS].any(axis=1).argmax())
         reference = _fit(table[:, -age : table.shape[1] - min(scales.windows[-1] // scales.day, age // 4)])
@@ -59,18 +59,20 @@ class Past:
         return cls(breakdown, [values[i] for i in known], reference[:, known], days, totals[:, known])
 
 
-def weigh_values(past: Past, part: Floats, scales: Timescales, ends: Ints, breakdowns: int) -> Evidence:
+def weigh_values(
+    baseline: BreakdownBaseline, part: Floats, scales: Timescales, ends: Ints, breakdowns: int
+) -> Evidence:
     """`part` is the table of the day so far, by end and value."""
-    sums = past.totals[:, None] + _terms(part, past.reference)[..., None]
+    sums = baseline.totals[:, None] + _terms(part, baseline.reference)[..., None]
     pairs, n, absolute, tamed, size, predicted = sums
-    reference = past.reference[..., None]
+    reference = baseline.reference[..., None]
     others = pairs.sum(axis=1, keepdims=True) - pairs
-    # Growth excuses as it does for the whole model, less what so few pairs show by chance.
+    # A larger target excuses a larger error, as for the whole model, but not growth that could be chance.
     growth = np.maximum(np.minimum(size, predicted) / pairs, 1) / (1 + 2.5 / np.sqrt(pairs))
     excuse = np.fmax((tamed.sum(axis=1, keepdims=True) - tamed) / others, growth)
     ratio = np.where(others > 0.5, tamed / pairs / excuse, np.nan)
 
-    lengths = past.days * scales.day + ends[:, None] % scales.day
+    lengths = baseline.days * scales.day + ends[:, None] % scales.day
     sampling = reference[_SAMPLING] * (1 / pairs + 1 / others + 1 / reference[_LEARNT_PAIRS])
     margin = DEMAND.margin(
         lengths[:, None] / scales.day,
@@ -85,14 +87,23 @@ def weigh_values(past: Past, part: Floats, scales: Timescales, ends: Ints, break
 
     def figures(end: int, value: int, window: int) -> Figures:
         at = end, value, window
-        return n[at], absolute[at] / pairs[at], past.reference[_LEVEL, value]
+        return n[at], absolute[at] / pairs[at], baseline.reference[_LEVEL, value]
 
     def frozen(value: int) -> list[float]:
-        return list(past.reference[:, value].tolist())
+        return list(baseline.reference[:, value].tolist())
 
-    calm = int(past.days.searchsorted(scales.calm // scales.day))
+    calm = int(baseline.days.searchsorted(scales.calm // scales.day))
     return Evidence(
-        past.breakdown, past.values, lengths, calm, pairs, ratio[None], excuse[None], margin[None], figures, frozen
+        baseline.breakdown,
+        baseline.values,
+        lengths,
+        calm,
+        pairs,
+        ratio[None],
+        excuse[None],
+        margin[None],
+        figures,
+        frozen,
     )
 
 
@@ -129,7 +140,7 @@ def _fit(table: Floats) -> Floats:
     is_known = (days >= FEWEST_DAYS) & (total >= FEWEST_PAIRS * np.maximum(sampling, 1)) & (cap > 0)
     own = pairs * absolute / level
 
-    # From one day to the next, so that a lasting step does not count as noise.
+    # Wander is measured from one day to the next, so that a lasting step does not count as noise.
     rise, chance = _against_others(pairs, own)
     weight = np.nan_to_num(1 / (chance[1:] + chance[:-1]))
     seen, steps = np.nansum(weight * np.diff(rise, axis=0) ** 2, axis=0), np.count_nonzero(weight, axis=0)
@@ -139,7 +150,7 @@ def _fit(table: Floats) -> Floats:
     rise, chance = _against_others(*(np.add.reduceat(rows, np.arange(0, len(pairs), 7)) for rows in (pairs, own)))
     squares = np.nan_to_num(rise**2 / (sampling * chance + wander * 7 ** (-2 * DEMAND.decay)))
     excess = (squares.sum(axis=0) / np.maximum(np.count_nonzero(squares, axis=0) - 1, 1))[is_known]
-    # More than in proportion, since a few weeks understate errors that last for weeks.
+    # The power is above 1 because a reference of a few weeks shows only part of such slow swings.
     more = max(quantile(excess, 0.5), 1) ** 1.5 if excess.size else 1
     return np.where(is_known, (level, size, predicted, cap, sampling * more, wander * more, total, days), 0)
 

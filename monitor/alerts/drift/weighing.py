@@ -11,7 +11,7 @@ import numpy as np
 from monitor.alerts.drift.cache import DriftCache
 from monitor.alerts.drift.evidence import TOLERANCE, Evidence
 from monitor.alerts.drift.reference import Reference, learn
-from monitor.alerts.drift.segments import Past, by_value, table_of, weigh_values
+from monitor.alerts.drift.segments import BreakdownBaseline, by_value, table_of, weigh_values
 from monitor.alerts.drift.signals import ERROR, FRESH
 from monitor.alerts.drift.timescales import Timescales
 from monitor.alerts.drift.whole import weigh
@@ -51,16 +51,18 @@ class Weighing:
         return cache.reference
 
     def values(self, ends: Ints, normal_from: int | None, frozen: Frozen) -> list[Evidence]:
-        """For each breakdown, at some of `value_ends` that lie in one day."""
+        """The evidence on each breakdown's values. `ends` are among `value_ends`, and lie in one day."""
         cache, today = self.cache, int(ends[0]) // self.scales.day * self.scales.day
-        if cache.pasts_for != (wanted := (today, normal_from, *frozen)):
-            pasts = (self._past(name, today, normal_from, frozen) for name in self.settings.breakdowns)
-            cache.pasts_for, cache.pasts = wanted, [past for past in pasts if past and past.values]
-        rows, count = self.value_ends.searchsorted(ends), len(cache.pasts)
+        if cache.baselines_for != (wanted := (today, normal_from, *frozen)):
+            baselines = (self._baseline(name, today, normal_from, frozen) for name in self.settings.breakdowns)
+            cache.baselines_for, cache.baselines = wanted, [own for own in baselines if own and own.values]
+        rows, count = self.value_ends.searchsorted(ends), len(cache.baselines)
         found = []
-        for past in cache.pasts:
-            values, table = self._days_so_far[past.breakdown]
-            found.append(weigh_values(past, by_value(past.values, values, table[:, rows]), self.scales, ends, count))
+        for baseline in cache.baselines:
+            values, table = self._days_so_far[baseline.breakdown]
+            found.append(
+                weigh_values(baseline, by_value(baseline.values, values, table[:, rows]), self.scales, ends, count)
+            )
         return found
 
     def tail(self, start: int, stop: int, tail: Tail, normal_from: int | None, frozen: Frozen) -> TailEvidence:
@@ -83,7 +85,7 @@ class Weighing:
         return ends, evidence
 
     def shares(self, breakdown: str, start: int, stop: int, before: int) -> Shares:
-        """The buckets [start, stop) against those that no window which ends at `before` reaches."""
+        """Each value's traffic and error in [start, stop), against the weeks that precede all windows at `before`."""
         last = (before - self.scales.windows[-1]) // self.scales.day * self.scales.day
         starts, stops = np.array((last - 2 * self.scales.learn, start)), np.array((last, stop))
         values, sums = self.history.over(breakdown, starts, stops)
@@ -100,7 +102,9 @@ class Weighing:
         starts = self.value_ends // self.scales.day * self.scales.day
         return {name: self._tables(name, starts, self.value_ends) for name in self.settings.breakdowns}
 
-    def _past(self, breakdown: str, today: int, normal_from: int | None, frozen: Frozen) -> Past | None:
+    def _baseline(
+        self, breakdown: str, today: int, normal_from: int | None, frozen: Frozen
+    ) -> BreakdownBaseline | None:
         day, days = self.scales.day, self.cache.days.setdefault(breakdown, {})
         oldest = max(
             today + day - self.scales.span, int(self.series.buckets[0]), normal_from or self.settings.grid.first
@@ -121,5 +125,5 @@ class Weighing:
         table = np.stack([by_value(values, *days[start]) for start in wanted], axis=1)
         is_held = table.any(axis=(0, 1)) | np.array([value in own for value in values], dtype=bool)
         values, table = list(compress(values, is_held)), table[..., is_held]
-        days |= {start: (values, table[:, row]) for row, start in enumerate(wanted)}  # in order for tomorrow
-        return Past.of(breakdown, values, table, self.scales, own)
+        days |= {start: (values, table[:, row]) for row, start in enumerate(wanted)}  # tomorrow they need no sorting
+        return BreakdownBaseline.of(breakdown, values, table, self.scales, own)

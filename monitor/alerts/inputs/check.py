@@ -11,7 +11,7 @@ from monitor.alerts.alert import Alert, clear
 from monitor.alerts.evaluation import MUTED, Evaluation
 from monitor.alerts.incident import Finding, Incident, advance
 from monitor.alerts.inputs.calendar import GAP, calendar_of
-from monitor.alerts.inputs.effects import Past
+from monitor.alerts.inputs.effects import InputHistory
 from monitor.alerts.inputs.scores import DAYS_AT_ONCE, Learnt, Scorer
 from monitor.alerts.inputs.state import ColumnStatus, InputsCache, InputsMemory
 from monitor.alerts.inputs.words import ColumnView, describe, spoken
@@ -23,8 +23,8 @@ NAME = "inputs"
 _RESOLVES = 0.7  # the score that every column must stay below
 _TO_BLAME = 0.8  # from this score on, a feature is named in place of the prediction, which it may have moved
 _NEARLY_WHOLE = 0.8  # of its usual predictions, with which a step is judged before it has ended
-# Nothing is learnt afterwards from an incident with this score, unless a feature had it for under three days. Lesser
-# ones raise the limits, or every holiday would fire.
+# An incident with this score is left out of what is learnt later, unless it is a feature's and lasts under three days.
+# Milder ones are learnt and so raise the limits; otherwise every holiday would fire.
 _GROSS = 2
 
 
@@ -34,7 +34,7 @@ def check_inputs(run: Evaluation, histograms: Histograms, now: float, cache: Inp
     A first run goes through the past too, or an incident that began days ago would pass for the usual.
     """
     grid, seen = run.settings.grid, (histograms, histograms.additions, run.settings.grid.bucket(now) // histograms.step)
-    memory = run.detectors.get("inputs", InputsMemory())  # it differs from the cache's in a standby
+    memory = run.detectors.get("inputs", InputsMemory())  # in a standby, another daemon has written it
     if any(memory.get(key) != cache.memory.get(key) for key in ("incident", "past")):
         cache.learnt = Learnt()
     if seen != cache.seen or memory != cache.memory:
@@ -105,7 +105,7 @@ class _Judge:
         return tuple(map(ColumnStatus, self._names, self._scores.tolist(), [*nulls, math.nan], [*views, None]))
 
     def _ends_to_judge(self) -> Ints:
-        """Only steps with rows, so that a model which has stopped is left to `stale`. The last judged comes again."""
+        """Only steps with rows, so that a model which has stopped is left to `stale`. The last one is judged again."""
         ends = self._held + 1
         if len(ends) and ends[-1] > self._present:
             volumes = self._scorer.past.volumes(ends[-1:])
@@ -138,7 +138,7 @@ class _Judge:
             self.memory["is_gross"] = True
         if state == "good":
             text = f"{spoken(self._names[position])} is as usual again"
-        else:  # only an alert's first and last findings are told
+        else:  # the text is needed only when the alert opens or is accepted
             is_told = not before or bucket - incident.get("fired", bucket) >= self._calendar.patience.accept
             text = describe(self._run.settings.grid, self._scorer.past, end, position, scores) if is_told else ""
         subject, finding = self._run.subject(NAME, value=self._names[position]), Finding(state, text, onset)
@@ -148,7 +148,7 @@ class _Judge:
         return [*changes, alert] if alert and alert is not before else changes
 
     def _tell_anew(self, alert: Alert, changes: list[Alert], end: int, scores: Floats) -> None:
-        """An alert that is found late tells how things stand, not how they began."""
+        """Reword an alert that was found late, so that it describes the newest step and not its first."""
         if (
             changes
             and changes[-1] is alert
@@ -177,7 +177,7 @@ class _Judge:
         for start, stop in [*self.memory.get("past", []), (incident.get("reference", math.inf), math.inf)]:
             is_learnt &= (firsts < start) | (firsts >= stop)
         in_batches = self._run.settings.predictions.issued is not None
-        return Scorer(Past(self._histograms, self._calendar, is_learnt, in_batches=in_batches), self._learnt)
+        return Scorer(InputHistory(self._histograms, self._calendar, is_learnt, in_batches=in_batches), self._learnt)
 
 
 def _culprit(scores: Floats) -> int:

@@ -16,6 +16,7 @@ from monitor.metrics.sums import Bools, Floats, Ints
 SIGNALS = ("null", "unseen", "spike", "shape", "volume")
 # The sampling errors to discount, by window and signal.
 _DISCOUNTS = np.array([[4, 4, 4, 4, 4], [1, 1, 2, 1, 2], [1, 1, 2, 1, 2]])[:, None, None]
+_OUTAGE = 10  # usual predictions, which two or more empty steps in a row do not miss by chance
 
 
 class Comparison(NamedTuple):
@@ -34,7 +35,7 @@ class Volumes(NamedTuple):
     last_expected: Floats
 
 
-class Past:
+class InputHistory:
     """One model's histograms, and which of their steps may be learnt from. An end is the row after a window."""
 
     def __init__(self, histograms: Histograms, calendar: Calendar, is_learnt: Bools, *, in_batches: bool) -> None:
@@ -72,6 +73,18 @@ class Past:
         # A short window leaves out its last step, which is whole for sure only once a later one has begun.
         rows, expected = np.where((self.windows <= GAP) & (not self._in_batches), earlier, latest)
         return Volumes(rows, expected, *latest[:, 0])
+
+    def lost(self, ends: Ints) -> Floats:
+        """By window and end, the usual predictions of the last outage that ended in it or just before; else 0."""
+        starts, held = ends - self.windows - 1, np.flatnonzero(self.rows[: ends.max()])
+        gaps = np.flatnonzero((np.diff(held) > 2) & (held[1:] >= starts.min()) & (not self._in_batches))
+        lost, stopped, resumed = np.zeros(starts.shape), held[gaps], held[gaps + 1]
+        if len(gaps):
+            usual = np.nancumsum(self.volumes(np.arange(stopped[0], resumed[-1]) + 1).last_expected)
+            sizes = usual[resumed - 1 - stopped[0]] - usual[stopped - stopped[0]]
+            for at, size in zip(resumed[sizes >= _OUTAGE], sizes[sizes >= _OUTAGE], strict=True):
+                lost[(starts <= at) & (at < ends)] = size
+        return lost
 
     def effects(self, ends: Ints, volumes: Volumes) -> Floats:
         """By window, end, column and signal; NaN where it cannot be told. The volume is the last column."""

@@ -34,5 +34,5 @@ def matters(places: Places, steps: Floats) -> Bools:
     slopes = np.linalg.solve(x.T @ x + _RIDGE * np.eye(x.shape[1]), x.T @ y)
     mean, square = (np.add.reduceat(usual * slopes**power, places.starts) for power in (1, 2))
     is_large: Bools = square - mean**2 >= _MATTERS**2 * np.average(levels**2, weights=totals[is_predicted])
-    # If the prediction follows none, the imitation has failed.
+    # If the prediction seems to follow no feature, the fit has failed, and all count.
     return is_large if is_large.any() else ~is_large

@@ -6,18 +6,21 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from monitor.alerts.inputs.calendar import GAP, LIMIT_DAYS
-from monitor.alerts.inputs.effects import SIGNALS, Past
+from monitor.alerts.inputs.effects import SIGNALS, InputHistory
 from monitor.alerts.inputs.relevance import matters, only_rises
 from monitor.metrics.sums import Bools, Floats, Ints
 
 # A limit is the margin times the second-worst day, plus the floor. By signal, and the floors by window too:
 _MARGINS = np.array([1.2, 1.5, 2.1, 1.5, 2])
 _FLOORS = np.array([[0.6, 0.7, 0.5, 0.7, 0.35], *[[0.3, 0.6, 0.1, 0.18, 0.2]] * 2])[:, None]
-_CEILINGS = np.array([1, np.inf, np.inf, np.inf, np.inf])  # so that no past makes a column of NULLs pass
-_YOUNG = 21  # with fewer days known, the worst of them counts, and by more
+_CEILINGS = np.array([1, np.inf, np.inf, np.inf, np.inf])  # so that a column that turns all NULL always fires
+_YOUNG = 21  # with fewer days known, the limit rests on the worst day, with an extra margin
 _IF_IT_HARDLY_MATTERS = np.array([0.7, 0.65, 0.6, 0.55, 1])
 _IF_PREDICTION = np.array([1, 1, 1.3, 1, 1])  # it has fewer natural spikes than a feature has
-_LOW = 0.75  # of the expected predictions
+_LOW = 0.75  # a step with under this share of its expected predictions is still short of them
+_UNSURE = 0.75  # a score that neither fires nor resolves
+_OF_THE_MIX = np.isin(SIGNALS, ("spike", "shape"))  # the signals that compare shares of usual values
+_FEWEST_ROWS = 3  # with fewer, any value looks like a spike
 DAYS_AT_ONCE = 21
 
 
@@ -36,9 +39,9 @@ class Learnt:
 
 
 class Scorer:
-    """Scores the windows of one `Past`, whose row 0 must begin a week. It fills `learnt` as it goes."""
+    """Scores the windows of one `InputHistory`, whose row 0 must begin a week. It fills `learnt` as it goes."""
 
-    def __init__(self, past: Past, learnt: Learnt) -> None:
+    def __init__(self, past: InputHistory, learnt: Learnt) -> None:
         self.past, self._learnt, self._day = past, learnt, past.calendar.day
         self._first_day = past.histograms.first // self._day
         self._unknown = np.full((len(past.windows), len(past.histograms.watched) + 1, len(SIGNALS)), np.nan)
@@ -61,7 +64,13 @@ class Scorer:
         # Once the predictions are back to their usual number, a gap before is no news.
         is_back = ~(volumes.last_rows < _LOW * volumes.last_expected)
         scores[:, is_back, -1] = np.minimum(scores[:, is_back, -1], 0.99)
-        return scores
+        # Nor is one outage that is over. It also leaves a day with only some of its hours, whose mix is not the usual.
+        lost = self.past.lost(ends)
+        is_partial = ((lost > 0) & (volumes.rows < 0.9 * volumes.expected)) | (volumes.rows < _FEWEST_ROWS)
+        is_partial[0] = False  # one step is compared with the same hour, and has a wider margin
+        is_unsure = is_partial[..., None] & _OF_THE_MIX
+        is_unsure[..., -1] = (lost > 0) & (volumes.rows + lost >= _LOW * volumes.expected)
+        return np.where(is_unsure[:, :, None], np.minimum(scores, _UNSURE), scores)
 
     def _holds(self, steps: Bools, ends: Ints) -> Bools:
         """By window and end, whether it holds one of these steps."""
@@ -100,16 +109,19 @@ class Scorer:
         return self._learnt.limits[day]
 
     def _weights(self, week: int) -> Floats:
-        """By column and signal. Of a feature that only rises, only the NULLs count."""
+        """By column and signal. A column that only rises has no usual mix, and a feature then no usual range."""
         if week not in self._learnt.weights:
             histograms = self.past.histograms
             weights = self._learnt.weights[week] = np.ones((len(histograms.watched) + 1, len(SIGNALS)))
             weights[0] = _IF_PREDICTION
             start, stop = (max(week - self._first_day - GAP - days, 0) * self._day for days in (LIMIT_DAYS, 0))
-            if len(histograms.watched) > 1 and stop > start + self._day:
+            if stop > start + self._day:
                 steps = histograms.coarsen(histograms.counts[start:stop]) * self.past.is_learnt[start:stop, None]
                 days = steps.reshape(-1, self._day, steps.shape[1]).sum(axis=1)
-                weights[1:-1][~matters(histograms.coarse, steps)[1:]] = _IF_IT_HARDLY_MATTERS
+                if len(histograms.watched) > 1:
+                    weights[1:-1][~matters(histograms.coarse, steps)[1:]] = _IF_IT_HARDLY_MATTERS
                 if days.any(axis=1).sum() > 1:
-                    weights[1:-1][only_rises(histograms.coarse, days)[1:], 1:] = 0
+                    rises = only_rises(histograms.coarse, days)
+                    weights[1:-1][rises[1:], 1:] = 0
+                    weights[0, _OF_THE_MIX & rises[0]] = 0
         return self._learnt.weights[week]

@@ -14,7 +14,7 @@ class InputsMemory(TypedDict, total=False):
 
     judged: int  # the end of the newest step that was judged
     incident: Incident  # its `reference` is the bucket from which nothing is learnt
-    is_gross: bool  # whether that will still hold once it is over
+    is_gross: bool  # whether the incident stays out of what is learnt once it is over
     past: list[list[int]]  # the spans of earlier gross incidents
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from monitor.alerts.alert import figure
-from monitor.alerts.inputs.effects import SIGNALS, Past, angle
+from monitor.alerts.inputs.effects import SIGNALS, InputHistory, angle
 from monitor.base.grid import Grid
 from monitor.histograms.bins import NULL, ODD, OTHER, PREDICTION_NAME, VOLUME_NAME
 from monitor.histograms.table import Places
@@ -27,7 +27,7 @@ class Bar(NamedTuple):
 class ColumnView:
     """One column in the window before `end`. Nothing is computed until it is asked for."""
 
-    past: Past
+    past: InputHistory
     position: int
     end: int
     window: int = 1  # a day
@@ -46,7 +46,7 @@ class ColumnView:
         newest = self._own(histograms.counts[max(self.end - steps, 0) : self.end][::-1]).cumsum(axis=0)
         rows = newest.sum(axis=1)
         share = newest[:, is_odd].sum(axis=1) / np.fmax(rows, 1e-9)
-        # A fault that began inside the window is told of since then. A shape may follow the hour, so it is not.
+        # Describe only the time since the fault began. A shape varies by the hour, so it needs the whole window.
         last = len(rows) - 1 if signal == "shape" else int(((angle(share) - angle(usual)) * np.sqrt(rows)).argmax())
         name, span = spoken(histograms.watched[self.position][1]), grid.spell((last + 1) * histograms.step)
         return f"{name} is {what} in {_percent(share[last])} of rows, against a usual {_percent(usual)} (over {span})"
@@ -100,7 +100,7 @@ def spoken(column: str) -> str:
     return {PREDICTION_NAME: "the prediction", VOLUME_NAME: "the number of predictions"}.get(column, column)
 
 
-def describe(grid: Grid, past: Past, end: int, position: int, scores: Floats) -> str:
+def describe(grid: Grid, past: InputHistory, end: int, position: int, scores: Floats) -> str:
     """What is odd about a column, given the scores at that end by window, column and signal."""
     own = np.nan_to_num(scores[:, position], nan=-1)
     # Of the signals past their limits, the first says most plainly what happened; of the windows, the shortest.
