@@ -116,7 +116,7 @@ def test_first_run_over_two_years_sends_only_what_is_wrong_now(project, sqlite, 
     project.configure(top=notifying(webhook), **orders.source(alerts=[MAE_HIGH], drift=True)).once()
     (body,) = webhook.bodies
     alerts = re.findall(r"(\w+) \[warning\] (\w+): s/(\w+)", f"{body['title']}\n{body['message']}")
-    assert sorted(alerts) == [("FIRING", "drift", "broken"), ("FIRING", "mae_high", "broken")]
+    assert sorted(alerts) == [("FIRING", alert, "broken") for alert in ("drift", "inputs", "mae_high")]
 
 
 def test_names_stay_text_in_notifications_logs_and_csv(project, sqlite, webhook):

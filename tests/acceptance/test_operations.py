@@ -59,10 +59,10 @@ def test_backup_of_a_running_store_keeps_purged_history_and_catches_up(project, 
 
 
 def test_reference_lists_exactly_the_gauges_that_are_served(project, sqlite):
-    orders = Orders(sqlite, ["eta", "naive"])
-    sqlite.execute("UPDATE orders SET y = 90 + id", "UPDATE orders SET y = 0 WHERE id = 0")
+    orders = Orders(sqlite, ["eta", "naive"], hours=20 * 24)
+    sqlite.execute("UPDATE orders SET y = 90 + id, stamp = placed + 600", "UPDATE orders SET y = 0 WHERE id = 0")
     rule = {"name": "high", "metric": "mae", "above": 5}
-    source = orders.source(alerts=[rule], forecast={"season": "1h", "benchmark": "naive"})
+    source = orders.source(alerts=[rule], forecast={"season": "1h", "benchmark": "naive"}, percentiles=[50, 90])
     quantiles = {0.1: {"sql": "p - 2"}, 0.9: {"sql": "p + 2"}}
     source["predictions"] |= {"key": ["city", "placed"], "quantiles": quantiles}
     samples = project.configure(**source).cycle().gauges().samples

@@ -297,9 +297,8 @@ def test_trino_joins_two_catalogs_and_filters_in_the_connector(project, new_db):
 
 
 @pytest.mark.parametrize("key", ["BIGINT PRIMARY KEY", "BIGINT UNIQUE", "BIGINT", "REAL PRIMARY KEY"])
-def test_serial_keys_lose_no_row_at_the_ends_of_their_range(project, new_db, key, monkeypatch):
+def test_serial_keys_lose_no_row_at_the_ends_of_their_range(project, new_db, key):
     """PostgreSQL gets bounds on such keys. The rows lie on both sides of 1970, and right on the buckets' edges."""
-    monkeypatch.setattr("monitor.source.reader._LONG_READ_ROWS", 10)
     db, start, shift = new_db("postgres"), datetime(1969, 12, 31, 20, tzinfo=UTC), 0.1 if "REAL" in key else 0
     rows = [((i ^ 3) + shift, start + timedelta(minutes=10 * i), i) for i in range(60)]
     keyless = [] if "PRIMARY" in key else [(None, start, 0)]
