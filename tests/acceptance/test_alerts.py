@@ -151,6 +151,7 @@ def test_a_source_that_is_down_holds_its_alerts_and_goes_down_alone(feed, sqlite
     assert data.firing(5) == ["high m"]
 
 
+@pytest.mark.slow
 def test_the_daemon_fed_bucket_by_bucket_and_the_backtest_give_the_same_alerts(feed):
     rules = [
         {"name": "high", "metric": "mae", "above": 1.5, "for": "2h", "keep_firing_for": "3h"},

@@ -196,6 +196,7 @@ def in_sqlite(directory):
 
 
 @pytest.mark.parametrize("is_forecast", [False, True], ids=["by_key", "forecast"])
+@pytest.mark.slow
 def test_the_store_equals_a_recomputation(is_forecast):
     explore(in_sqlite, is_forecast, 15)
 
@@ -205,6 +206,7 @@ def test_the_store_equals_a_recomputation_on_a_server(new_db, kind):
     explore(lambda _: new_db(kind), True, 4)
 
 
+@pytest.mark.slow
 def test_a_cursor_that_only_looks_above_its_top_is_caught():
     advance = StampColumn.advance
 

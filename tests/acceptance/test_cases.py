@@ -29,6 +29,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 def test_arithmetic_cases(project, any_db):
     """Each case is a series with a model of its own, so that one read covers them all."""
     rows = [

@@ -189,12 +189,14 @@ def winners(project, db, errors_of):
     return [(project.json("compare", f"a{seed}", f"b{seed}")[0]["winner"] or "-")[0] for seed in seeds]
 
 
+@pytest.mark.slow
 def test_equally_good_models_rarely_get_a_winner(project, sqlite):
     found = winners(project, sqlite, lambda random, seed: [wandering(random, (0.7, 0.9, 0.95)[seed % 3]) for _ in "ab"])
     print("winners:", 100 - found.count("-"))
     assert found.count("-") >= 93
 
 
+@pytest.mark.slow
 def test_a_model_that_is_a_tenth_worse_nearly_always_loses(project, sqlite):
     def errors(random, _):
         # Most of an error is what nobody could have known, and so is the same for both.
@@ -207,6 +209,7 @@ def test_a_model_that_is_a_tenth_worse_nearly_always_loses(project, sqlite):
     assert "b" not in found
 
 
+@pytest.mark.slow
 def test_every_option_at_once(project, any_db):
     """The deepest SQL there is, which some databases cannot parse or plan."""
     days = [date(2024, 3, 25) + timedelta(days=i) for i in range(10)]

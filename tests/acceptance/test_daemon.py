@@ -13,6 +13,8 @@ import pytest
 from tests.orders import FAST, MAE_HIGH, Orders, wait_for_cycles, wait_for_log
 from tests.servers import HOST, Webhook, http_get, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 def locked(db):
     """A connection that makes every query on `orders` wait, until it is closed."""

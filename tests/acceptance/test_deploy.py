@@ -39,6 +39,7 @@ def run(*command: object, **environment: str) -> str:
     return result.stdout
 
 
+@pytest.mark.slow
 def test_rules_are_valid_and_pass_their_cases():
     run(require("promtool"), "check", "rules", "--lint-fatal", RULES)
     run(require("promtool"), "test", "rules", RULES.with_name("rules.test.yml"))
@@ -81,6 +82,7 @@ def test_kubernetes_keeps_the_store_on_a_volume_and_holds_no_secret():
     assert config.name in objects["ConfigMap"]["data"]
 
 
+@pytest.mark.slow
 def test_kubernetes_example_configuration_is_accepted(tmp_path):
     urls = {"STORE_URL": f"sqlite:///{tmp_path}/monitor.db", "DELIVERY_DB_URL": f"sqlite:///{tmp_path}/source.db"}
     run(COMMAND, "migrate", "-c", DEPLOY / "kubernetes/monitor.yaml", **urls)
@@ -211,6 +213,7 @@ def demo(directory: Path) -> Iterator[str]:
             process.kill()
 
 
+@pytest.mark.slow
 def test_every_panel_gets_data_from_the_demo_or_a_source_with_what_it_lacks(project, sqlite, tmp_path):
     require("prometheus")
     other = project.configure(
@@ -225,6 +228,7 @@ def test_every_panel_gets_data_from_the_demo_or_a_source_with_what_it_lacks(proj
         assert empty == []
 
 
+@pytest.mark.slow
 def test_history_panels_find_backfilled_samples_between_their_steps(project, sqlite, tmp_path):
     name = 'eta "v2"\n模型'
     orders = Orders(sqlite, [name], hours=36, hours_ago=6)
@@ -249,6 +253,7 @@ def test_history_panels_find_backfilled_samples_between_their_steps(project, sql
     assert sorted(found["MAE by $segment"]) == [[1] * 10, [3] * 10]
 
 
+@pytest.mark.slow
 def test_model_variable_selects_exactly_one_model_whatever_its_name():
     names = ["a.b", "a-b", "a|b", "a", "eta (v2)+[x]", 'say "hi"', "it's", "back\\slash", "team/eta$", "a\nb", "模型"]
     registry = CollectorRegistry()

@@ -77,6 +77,7 @@ def hours_off(found, expected):
     return abs((datetime.fromisoformat(found["began"]) - hour(expected)).total_seconds()) / 3600
 
 
+@pytest.mark.slow
 def test_a_planted_cause_is_named_first(project, sqlite):
     cases = {seed: simulate(seed, CAUSES[seed % 4], days=6) for seed in range(FIRST_SEED, FIRST_SEED + 100)}
     load(project, sqlite, *(frame for frame, _ in cases.values()), bucket="3h")
@@ -89,6 +90,7 @@ def test_a_planted_cause_is_named_first(project, sqlite):
     assert len(missed) <= 5, missed
 
 
+@pytest.mark.slow
 def test_it_says_so_when_nothing_changed_or_everything_did(project, sqlite):
     seeds = range(FIRST_SEED, FIRST_SEED + 40)
     load(project, sqlite, *(simulate(seed, "broad" if seed % 4 == 0 else None, days=6)[0] for seed in seeds))
@@ -100,6 +102,7 @@ def test_it_says_so_when_nothing_changed_or_everything_did(project, sqlite):
 
 @pytest.mark.parametrize("hours_ago", [10, 24, 130])
 @pytest.mark.parametrize("cause", ["segment", "mix", "version"])
+@pytest.mark.slow
 def test_the_change_is_dated_and_the_baseline_ends_before_it(project, sqlite, cause, hours_ago):
     frame, expected = simulate(1, cause, hours_ago=hours_ago, per_hour=40)
     found = explained(load(project, sqlite, frame), "m1")
@@ -154,6 +157,7 @@ def test_the_change_splits_into_worse_and_moved(project, sqlite):
         assert parts == {"a": (0.25, 0.25), "b": (0, 0.75)}
 
 
+@pytest.mark.slow
 def test_distribution_and_worst_rows_are_those_of_the_data(project, any_db):
     random = np.random.default_rng(8)
     errors, weights = random.standard_t(2, 250), random.uniform(1, 2, 250)
@@ -279,10 +283,12 @@ def assert_names_carrier_and_distance(project, rows):
     assert found["worst_rows"][0]["features"]["distance"] == approx(worst.distance)
 
 
+@pytest.mark.slow
 def test_kilometres_for_one_carrier_name_the_carrier_and_the_distance(project, any_db):
     assert_names_carrier_and_distance(watch_flights(project, any_db, rows := flights(0, "kilometres")), rows)
 
 
+@pytest.mark.slow
 def test_they_are_named_also_where_the_carrier_is_a_segment(project, sqlite):
     watch_flights(project, sqlite, rows := flights(1, "kilometres"), segments=["carrier"])
     assert_names_carrier_and_distance(project, rows)
@@ -295,6 +301,7 @@ def test_features_are_no_cause_where_nothing_changed(project, sqlite, seed):
     assert (found["changed"], found["causes"]) == (False, [])
 
 
+@pytest.mark.slow
 def test_by_cuts_a_column_that_is_not_configured_into_ranges(project, sqlite):
     rows = flights(2, "gates")
     (found,) = watch_flights(project, sqlite, rows).json("explain", "m", "--by", "gate")

@@ -263,6 +263,7 @@ def test_unreadable_cells_are_named_in_the_log(project, caplog):
     assert '"about 5" in the column "forecast"' in caplog.text
 
 
+@pytest.mark.slow
 def test_running_daemon_picks_up_new_and_rewritten_files(project):
     now = datetime.now(UTC).isoformat()
     write(project, "in/a.csv", f"{HEADER}\nm,1,{now},5,1\n")
@@ -289,6 +290,7 @@ def write_rows(project, name, columns, rows):
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
 @pytest.mark.parametrize("restarts", [False, True], ids=["daemon", "restarted"])
+@pytest.mark.slow
 def test_an_added_file_has_only_its_buckets_read(project, monkeypatch, suffix, restarts):
     spans, read = [], Source.read
     monkeypatch.setattr(Source, "read", lambda source, *span: spans.append(span[1] - span[0]) or read(source, *span))
@@ -321,6 +323,7 @@ def test_an_added_file_that_changes_a_columns_type_has_all_read_again(project):
     assert project.once().overall()["7.0"]["sae"] == 5
 
 
+@pytest.mark.slow
 def test_names_are_printed_whole_in_an_ascii_locale(project):
     write(project, "data.csv", CLEAN.replace("024,", "São 東京,"))
     command = [sys.executable, "-m", "monitor", "report", "-c", configure(project).once().config]
@@ -328,6 +331,7 @@ def test_names_are_printed_whole_in_an_ascii_locale(project):
     assert "São 東京".encode() in subprocess.run(command, env=plain, capture_output=True, check=True).stdout
 
 
+@pytest.mark.slow
 def test_a_file_that_is_half_read_and_then_removed_leaves_nothing_behind(project, monkeypatch):
     columns = "model id time forecast actual"
     write_rows(project, "1.csv", columns, [("m", i, hour(i), 1, 0) for i in range(9)])

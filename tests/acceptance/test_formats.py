@@ -104,6 +104,7 @@ def write_workbook(project, **sheets):
     book.save(project.directory / "data.xlsx")
 
 
+@pytest.mark.slow
 def test_a_workbooks_table_is_found_by_its_columns_under_a_title_and_over_a_note(project):
     write_workbook(project, Prices=[["id", "price"], [1, 2.5]], Data=[["January"], [], *CELLS, [], ["Source: ACME"]])
     assert_clean(configure(project, "data.xlsx"))
@@ -115,6 +116,7 @@ def test_a_cell_that_is_merged_down_a_column_holds_for_all_its_rows(project):
     assert_clean(configure(project, "data.xlsx"))
 
 
+@pytest.mark.slow
 def test_a_workbook_with_several_likely_sheets_is_asked_about(project):
     write_workbook(project, Old=CELLS[:2], New=CELLS)
     assert '`sheet: "Old"` (a sheet) or `sheet: "New"`' in refusal(configure(project, "data.xlsx"), 2)
@@ -146,6 +148,7 @@ def test_a_files_own_folder_can_name_the_model(project, suffix):
     assert list(configure(project, f"*/*.{suffix}", model="_folder").once().overall()) == ["team-a", "team-b"]
 
 
+@pytest.mark.slow
 def test_many_small_files_load_together_and_a_faulty_one_is_still_named(project, monkeypatch):
     loads, original = [], csv_table.load_cells
     monkeypatch.setattr(csv_table, "load_cells", lambda *given: loads.append(len(given[1])) or original(*given))

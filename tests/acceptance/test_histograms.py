@@ -70,6 +70,7 @@ def assert_counts_are_of(project, table):
     assert found == recounted(table, bins)
 
 
+@pytest.mark.slow
 def test_every_database_counts_the_same_bins(project, any_db):
     table = rows(range(30))
     start(project, any_db, table).cycle(hour(30))
@@ -78,6 +79,7 @@ def test_every_database_counts_the_same_bins(project, any_db):
     assert centres == pytest.approx({"small": 5, "it's 100% large": 5000, "(none)": -15}, rel=0.1)
 
 
+@pytest.mark.slow
 def test_of_a_repeated_prediction_the_last_to_arrive_is_counted(project, any_db):
     table = rows(range(4))
     revised = [[*row[:3], row[3] * 2, 7.0, "new", row[6] + 1000] for row in table[:15]]
@@ -115,6 +117,7 @@ def test_a_late_actual_has_no_histogram_counted_again(project, sqlite):
     assert len([statement for statement in sent if "binned" in statement]) == 1
 
 
+@pytest.mark.slow
 def test_a_purge_keeps_its_counts_and_a_correction_does_not(project, sqlite):
     table = rows(range(100))
     start(project, sqlite, table).cycle(hour(100), once=True)

@@ -25,6 +25,7 @@ def exported(monkeypatch):
     return export
 
 
+@pytest.mark.slow
 def test_ercot_as_csv(project):
     path = project.directory / "ercot.csv"
     path.write_bytes(gzip.decompress(shared("data/ercot/ercot_2015_2022.csv.gz").read_bytes()))
@@ -44,6 +45,7 @@ def test_eia930_as_postgres_table(project, new_db, exported):
     assert figures(project, *keys) == {r: pytest.approx(tuple(row), rel=1e-4) for r, row in expected.iterrows()}
 
 
+@pytest.mark.slow
 def test_bench_workload(project, new_db, exported):
     db = new_db("postgres")
     url = make_url(db.url).set(drivername="postgresql").render_as_string(hide_password=False)
@@ -62,6 +64,7 @@ def test_bench_workload(project, new_db, exported):
     assert figures(project, "n", "mae") == expected
 
 
+@pytest.mark.slow
 def test_flusight_in_two_files_in_either_order(project):
     source = init(project, shared("data/flusight/actuals_by_vintage.csv.gz"), shared("data/flusight/forecasts.csv.gz"))
     assert (source["predictions"]["issued"], source["bucket"]) == ("reference_date", "7d")
@@ -70,6 +73,7 @@ def test_flusight_in_two_files_in_either_order(project):
     assert found == (5712, pytest.approx(45.551, abs=5e-4), coverage)
 
 
+@pytest.mark.slow
 def test_orders_among_other_tables_on_every_database(project, any_db, exported):
     columns = "id int, order_id int, model_name text, model_version text, created_at instant, predicted_minutes float"
     rows = [(i, 100 - i // 2, "ab"[i % 2], "v1", moment(i // 2), size(i // 2) + 1 + i % 2) for i in range(120)]
@@ -91,6 +95,7 @@ def test_orders_among_other_tables_on_every_database(project, any_db, exported):
     assert figures(project, "n", "bias") == {"a": (60, 1), "b": (60, 2)}
 
 
+@pytest.mark.slow
 def test_tables_in_other_schemas_and_row_numbers_that_match_by_chance(project, new_db, exported):
     db = new_db("postgres")
     db.execute("CREATE SCHEMA ml", 'CREATE SCHEMA "Shop"')
@@ -105,6 +110,7 @@ def test_tables_in_other_schemas_and_row_numbers_that_match_by_chance(project, n
     assert list(figures(project, "n", "mae").values()) == [(90, 2)]
 
 
+@pytest.mark.slow
 def test_one_day_of_actuals_does_not_pair_with_every_day(project):
     p = csv(
         project, "p.csv", "sku,ds,yhat", [(f"s{s}", hour(24 * d).date(), 10 + d) for s in range(9) for d in range(5)]
@@ -114,6 +120,7 @@ def test_one_day_of_actuals_does_not_pair_with_every_day(project):
     assert list(figures(project, "n", "mae").values()) == [(9, 1)]
 
 
+@pytest.mark.slow
 def test_rows_that_nothing_identifies_each_count(project, sqlite):
     rows = [(hour(24 * (i // 6)).date(), size(i // 2) + 1, size(i // 2)) for i in HOURS]
     sqlite.create("log", "day date, predicted float, actual float", rows)
@@ -193,6 +200,7 @@ def test_mapping_that_could_give_wrong_figures_is_not_guessed(project, tables, o
     assert f"Say so with {option}." in refusal(project, *files)
 
 
+@pytest.mark.slow
 def test_key_that_is_given_is_taken(project):
     p = csv(project, "p.csv", "a,b,time,prediction", [(i, 59 - i, moment(i), size(i) + 1) for i in HOURS])
     a = csv(project, "a.csv", "c,actual", [(59 - i, size(i)) for i in HOURS])
@@ -211,6 +219,7 @@ def test_time_that_needs_an_expression_is_written_and_named(project, sqlite, fir
 @pytest.mark.parametrize(
     ("frequency", "bucket"), [("15min", "1h"), ("D", "1d"), ("B", "1d"), ("W", "7d"), ("MS", "1mo"), ("QE", "3mo")]
 )
+@pytest.mark.slow
 def test_bucket_follows_the_pace(project, frequency, bucket):
     rows = [(time, 2, 1) for time in pd.date_range("2010-01-01", periods=40, freq=frequency)]
     assert init(project, csv(project, "s.csv", "date,forecast,actual", rows))["bucket"] == bucket
@@ -221,6 +230,7 @@ def two_forecasts(project):
     return csv(project, "s.csv", "time,pred_a,pred_b,actual", [(hour(i), 2, 4, 1) for i in HOURS])
 
 
+@pytest.mark.slow
 def test_off_a_terminal_a_doubt_names_the_candidates_and_the_option(project):
     assert "--prediction. Candidates: pred_a, pred_b" in refusal(project, two_forecasts(project))
     assert 'Did you mean "pred_b"' in refusal(project, two_forecasts(project), "--prediction", "predb")
@@ -240,6 +250,7 @@ def test_on_a_terminal_it_asks(project, monkeypatch):
     assert figures(project, "mae", "start") == {"s": (3, "2024-01-02T00:00:00Z")}
 
 
+@pytest.mark.slow
 def test_spreadsheet_export_needs_only_the_option_that_is_named(project):
     path = project.directory / "s.csv"
     path.write_text("Plan;;\n\nDate;Forecast;Actual\n45293;1.234,5;1.200\n45294;10,5;11\n")

@@ -95,6 +95,7 @@ def test_pandas_frame_saved_with_its_index(project, is_timed):
     assert figures(project, "n", "mae", "start") == {"s": (60, 2, "2024-03-04T00:00:00Z")}
 
 
+@pytest.mark.slow
 def test_json_lines_log(project):
     def line(i):
         request = {"id": f"r{i}", "city": ["Oslo", "Rome"][i % 2], "stops": [1, 2]}
@@ -131,6 +132,7 @@ def test_json_in_a_text_column_may_be_cut_off(project, db, monkeypatch):
     assert list(figures(project, "n", "mae").values()) == [(59, 1)]
 
 
+@pytest.mark.slow
 def test_options_take_expressions(project):
     p = csv(project, "p.csv", "region,n,time,seconds", [("eu", i, moment(i), 60 * size(i) + 60) for i in HOURS])
     a = csv(project, "a.csv", "ref,actual", [(f"eu-{i}", size(i)) for i in HOURS])
@@ -159,6 +161,7 @@ def test_sale_lines_are_added_up(project, sqlite, chance, has_clock):
     assert list(figures(project, "n", "sae").values()) == [approx((len(errors), sum(errors)))]
 
 
+@pytest.mark.slow
 def test_weeks_dated_on_sundays_are_asked_about(project):
     p = csv(project, "p.csv", "sku,week,forecast", [("a", hour(24 * (7 * w + 6)).date(), 15) for w in range(9)])
     a = csv(project, "sales.csv", "sku,sold_at,quantity", [("a", moment(24 * d + 9), 2) for d in range(63)])
@@ -222,6 +225,7 @@ def test_unused_column_may_hold_the_end_of_time(project, zone):
     assert (source["predictions"]["time"], figures(project, "n")) == ("made", {"s": (60,)})
 
 
+@pytest.mark.slow
 def test_binary_key_and_boolean_actual(project, new_db):
     db = new_db("duckdb")
     db.execute(
@@ -233,6 +237,7 @@ def test_binary_key_and_boolean_actual(project, new_db):
     assert list(figures(project, "n", "mae").values()) == [(60, 0.5)]
 
 
+@pytest.mark.slow
 def test_interval_is_named_with_its_cure(project, new_db):
     db = new_db("duckdb")
     db.create(
@@ -260,6 +265,7 @@ def test_configuration_without_a_pair_is_written_but_is_no_success(project):
     assert (result.status, "gives no pairs" in result.err, project.config.exists()) == (1, True, True)
 
 
+@pytest.mark.slow
 def test_workbook_with_a_sheet_for_each_table(project):
     path = project.directory / "book.xlsx"
     with pd.ExcelWriter(path) as book:

@@ -97,6 +97,7 @@ def test_a_broken_feature_is_named_in_plain_words_and_its_values_stay_out_of_gau
     assert "UA" not in gauges.text
 
 
+@pytest.mark.slow
 def test_weekends_nights_and_steady_growth_are_no_alarm(project):
     write(project, traffic(0, 70 * DAY, 60, rhythm=True))
     assert replayed(project.configure(predictions=PREDICTIONS | {"features": ["carrier", "distance"]})) == []
@@ -111,6 +112,7 @@ def test_a_fault_resolves_and_fires_again_when_it_returns(project):
     assert 35 * DAY < hours_to(second["fired_at"]) < 35.5 * DAY
 
 
+@pytest.mark.slow
 def test_a_lasting_change_is_accepted_after_three_weeks_and_a_further_one_fires(project):
     rows = traffic(0, 60 * DAY, 30)
     day = (rows.t - T0).dt.days
@@ -121,6 +123,7 @@ def test_a_lasting_change_is_accepted_after_three_weeks_and_a_further_one_fires(
     assert hours_to(second["fired_at"]) // DAY == 55
 
 
+@pytest.mark.slow
 def test_an_alert_outlives_a_restart(project):
     write(project, traffic(0, 20 * DAY, 30), traffic(20 * DAY, 21 * DAY, 30).assign(v=np.nan))
     project.configure(predictions=PREDICTIONS).cycle(hour(21 * DAY)).restart()

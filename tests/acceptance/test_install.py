@@ -41,6 +41,7 @@ def git_url(tree):
 
 
 @pytest.mark.parametrize("package", [wheel, git_url])
+@pytest.mark.slow
 def test_installed_demo_serves_its_pages_and_fires_drift(tmp_path, package):
     tree, venv = tmp_path / "tree", tmp_path / "venv"
     for folder in ("monitor", "migrations"):

@@ -66,6 +66,7 @@ def tables(project, sqlite):
 
 
 @pytest.mark.parametrize("share", [0, 0.3])
+@pytest.mark.slow
 def test_a_broken_join_shows_in_matched_and_is_overdue_at_the_first_run(project, any_db, random, share):
     rows = stream("ten minutes", random, 12, 10).broken(10.5, random, share)
     data = Tables(project, any_db, rows, alerts=[JOIN_IS_BROKEN]).at(12 * 24)
@@ -169,6 +170,7 @@ def test_history_that_was_loaded_under_one_stamp_is_no_delay(tables, random):
         assert (data.at(hours).behind, data.firing) == (0, [])
 
 
+@pytest.mark.slow
 def test_a_history_too_large_to_read_again_is_sampled(project, any_db, random, monkeypatch):
     monkeypatch.setattr(watcher, "_SEED_ROWS", 500)
     data = Tables(project, any_db, deliveries(random, 14, hourly=10), drift=False).at(14 * 24)

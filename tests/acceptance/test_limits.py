@@ -35,6 +35,7 @@ def pairs_by_name(project, kind):
     return {row[column]: row["n"] for row in project.json("report", "--window", "all", *options)}
 
 
+@pytest.mark.slow
 def test_names_past_the_limit_are_merged_until_the_old_ones_are_gone(project, sqlite, use, caplog):
     kind, limit = use
     old = [f"old{i}" for i in range(limit - 1)]

@@ -45,6 +45,7 @@ def expected_metrics(predictions, actuals, weighted):
 
 
 @pytest.mark.parametrize("weighted", [False, True], ids=["plain", "weighted"])
+@pytest.mark.slow
 def test_every_metric_agrees_with_its_reference(project, any_db, weighted):
     predictions, actuals = random_forecasts()
     any_db.create("p", "series text, t instant, model text, p float, w float, low float, high float", predictions)

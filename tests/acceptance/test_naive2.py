@@ -25,6 +25,7 @@ def forecasts(project, *arguments):
 
 
 @pytest.mark.parametrize(("frequency", "step", "season"), [("hourly", 3600, "24h"), ("weekly", 7 * 86400, "7d")])
+@pytest.mark.slow
 def test_the_published_m4_forecasts_are_reproduced(project, frequency, step, season):
     actuals = pd.read_csv(shared(f"data/m4/{frequency}_actuals.csv.gz"))
     published = pd.read_csv(shared(f"data/m4/{frequency}_forecasts.csv.gz"), dtype={"model": str})

@@ -11,6 +11,8 @@ import pytest
 from tests.orders import FAST, MAE_HIGH, Orders, wait_for_cycles, wait_for_log
 from tests.servers import HOST, PASSWORD, Webhook, http_get, wait_until
 
+pytestmark = pytest.mark.slow
+
 TOKEN = "t0ken-in-the-path"
 
 

@@ -32,6 +32,7 @@ def test_documented_grants_are_enough_to_read_a_source(project, new_db, kind, ti
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+@pytest.mark.slow
 def test_backup_of_a_running_store_keeps_purged_history_and_catches_up(project, sqlite, new_db, tmp_path, kind):
     orders, store, restored = Orders(sqlite), new_db(kind), new_db(kind)
     daemon = project.configure(top={**FAST, "store": store.url}, **orders.source()).start()

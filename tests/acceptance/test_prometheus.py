@@ -12,6 +12,7 @@ from tests.world import ROOT
 NAMES = ['say "hi"', "back\\slash", "two\nlines", "<b>bold</b>", "模型", "a", "A", "a ", "(none)"]
 
 
+@pytest.mark.slow
 def test_promql_returns_what_report_prints(project, sqlite):
     orders = Orders(sqlite, NAMES)
     orders.degrade(range(7), model="模型")
@@ -48,6 +49,7 @@ def test_gauges_pass_promtool_and_no_series_is_repeated(project, new_db):
     assert all(gauges.all(name) for name in ("segment_mae", "interval_coverage_ratio", "alert_threshold"))
 
 
+@pytest.mark.slow
 def test_one_degradation_gives_one_firing_and_one_resolved_notification_across_a_restart(project, sqlite):
     orders = Orders(sqlite)
     daemon = project.configure(top=FAST, **orders.source(alerts=[MAE_HIGH | {"severity": "critical"}])).start()

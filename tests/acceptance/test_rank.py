@@ -38,6 +38,7 @@ def ranked(project, *options):
     return [tuple(row[key] for key in ("value", "n", "mae", "rmae", "error_share")) for row in rows]
 
 
+@pytest.mark.slow
 def test_worst_series_and_groups_by_their_share_of_the_error(project, any_db):
     pairs = shop(project, any_db)
     assert ranked(project, "--top", "2") == expected(pairs, ["store", "sku"])[:2]
@@ -45,6 +46,7 @@ def test_worst_series_and_groups_by_their_share_of_the_error(project, any_db):
     assert ranked(project, "--by", "aisle") == expected(pairs, ["aisle"])
 
 
+@pytest.mark.slow
 def test_totals_are_added_up_before_they_are_scored(project, any_db):
     pairs = shop(project, any_db)
     for by in (["store"], []):

@@ -8,6 +8,8 @@ from pytest import approx
 
 from tests.world import shared
 
+pytestmark = pytest.mark.slow
+
 LAYOUTS = pytest.mark.parametrize("tables", [1, 2], ids=["one_table", "two_tables"])
 
 

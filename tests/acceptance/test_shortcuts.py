@@ -262,6 +262,7 @@ def reads_in_a_cycle(project):
     return [(call.args[1], call.args[2], bool(call.args[4])) for call in read.call_args_list]
 
 
+@pytest.mark.slow
 def test_first_actuals_have_no_bucket_read_again(project, any_db):
     tables = Tables(any_db, project, unique=False)
     for offset in (3, 4):
@@ -270,6 +271,7 @@ def test_first_actuals_have_no_bucket_read_again(project, any_db):
     tables.assert_right()
 
 
+@pytest.mark.slow
 def test_a_revision_is_not_taken_for_a_first_actual_where_a_prediction_has_gone(project, sqlite):
     tables = Tables(sqlite, project, unique=False)
     tables.remove("p", [25])

@@ -106,6 +106,7 @@ def assert_store_and_gauges_equal_a_recomputation(project, daemon, feed):
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+@pytest.mark.slow
 def test_soak_kills_at_random_moments_lose_and_double_nothing(project, new_db, kind):
     source, moments = new_db(kind), random.Random(2)
     project.configure(source, {"interval": "20ms", "store": new_db(kind).url}, **SOURCE)
@@ -153,6 +154,7 @@ def test_soak_outages_lose_and_double_nothing(project, new_db, postgres, fault):
     assert_store_and_gauges_equal_a_recomputation(project, daemon, feed)
 
 
+@pytest.mark.slow
 def test_soak_memory_threads_and_connections_stay_flat(project, new_db):
     source, samples = new_db("postgres"), []
     settings = SOURCE | {"audit": "5ms", "alerts": [{"name": "high", "metric": "mae", "above": 17, "by": "city"}]}

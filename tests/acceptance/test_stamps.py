@@ -52,6 +52,7 @@ def assert_idle(project):
     ],
 )
 @pytest.mark.parametrize("blanks", [ROWS - 5, 5], ids=["mostly_blank", "few_blank"])
+@pytest.mark.slow
 def test_new_rows_are_found_with_and_beside_blank_stamps(project, new_db, engine, kind, stamp, blank, blanks):
     db = new_db(engine)
     start(project, db, kind, lambda i: blank if i < blanks else stamp(i))
@@ -85,6 +86,7 @@ def test_new_rows_are_found_when_the_column_is_given_another_type(project, new_d
     assert pairs_after_a_cycle(project) == ROWS + 2
 
 
+@pytest.mark.slow
 def test_new_rows_are_found_when_the_sequence_starts_again(project, db, caplog):
     start(project, db, "int", lambda i: i + 1)
     added = 0

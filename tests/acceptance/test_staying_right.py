@@ -47,6 +47,7 @@ def test_a_revised_actual_restates_its_bucket_and_the_gauges(project, any_db):
 
 
 @pytest.mark.parametrize("stamps", ["int", "instant", "text"])
+@pytest.mark.slow
 def test_a_late_commit_with_an_older_stamp_is_counted(project, any_db, stamps):
     db = any_db
     stamp = {"int": int, "instant": lambda i: T0 + i * MINUTE, "text": lambda i: (T0 + i * MINUTE).isoformat()}[stamps]
@@ -177,6 +178,7 @@ def test_a_source_that_starts_empty_is_picked_up(project, db):
 
 
 @pytest.mark.parametrize("audit", ["10s", "1ms"], ids=["quick_audit", "audit_that_lags"])
+@pytest.mark.slow
 def test_history_outlives_a_source_that_purges_and_leaves_stragglers(project, sqlite, audit):
     fill(project, sqlite, hours=24, each=25, audit=audit)
     for now in range(24, 120):

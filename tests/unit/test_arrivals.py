@@ -23,6 +23,7 @@ def random():
 
 @pytest.mark.parametrize("kind", HEALTHY)
 @pytest.mark.parametrize("seeded_on", [None, 30], ids=["watched", "seeded"])
+@pytest.mark.slow
 def test_a_healthy_source_is_never_overdue_until_its_join_breaks(random, kind, seeded_on):
     lag = 30 * ("30-day" in kind)
     rows = stream(kind, random, 48 + 2 * lag, 200 if "2%" in kind else 10).broken(39 + lag)

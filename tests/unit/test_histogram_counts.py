@@ -3,6 +3,7 @@
 from collections import Counter
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
@@ -30,6 +31,7 @@ def test_rows_that_were_dropped_as_a_correction_come_back_if_it_proves_a_purge(r
 
 
 @given(ROWS, ROWS, st.integers(0, 30))
+@pytest.mark.slow
 def test_counts_add_up_to_the_rows_that_the_sums_rest_on(before, after, purged):
     rows = len(after) + min(purged, len(before))
     found = counted(restated(counts_of(before), counts_of(after), {0: rows}))
