@@ -77,7 +77,7 @@ def sweep(
             # reason for a shorter one, and they grow for as long as that makes a bucket much cheaper.
             rate = seconds / (high - low)
             if chunk.cells and rate < 0.7 * best_rate:
-                best_rate, least = rate, max(least, 2 * seconds)
+                best_rate, least = rate, max(least, 5 * seconds)
             target = min(cost.target(max(least, seconds, (low - oldest) * rate / 8), 8), source.database.timeout / 4)
             span = cost.next_span(high - low, chunk, seconds, target)
             if not chunk.cells and unread > oldest:
@@ -85,11 +85,11 @@ def sweep(
                 if before is not None and before + 1 < unread - span:
                     unread, span = before + 1, 1
             busy, held = busy + seconds, held + len({bucket for _, bucket in chunk.cells})
+            if held > 48 and models is None:  # before the last chunk is given, as the caller may stop there
+                cost.seconds_per_bucket = busy / held
             yield replace(chunk, start=start if low == oldest else low, stop=covered)
             covered = low
             progress((newest + 1 - low) / (newest + 1 - oldest))
-    if held > 48 and models is None:
-        cost.seconds_per_bucket = busy / held
 
 
 def try_read(

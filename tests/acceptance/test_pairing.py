@@ -7,7 +7,7 @@ import pytest
 from pytest import approx
 
 from monitor.source.pairing.pairs import pairs
-from monitor.source.pairing.totals import by_bucket
+from monitor.source.pairing.totals import aggregates, by_bucket
 from tests.world import T0, Db, hour
 
 P = {"table": "p", "key": "id", "time": "t", "value": "v"}
@@ -289,7 +289,7 @@ def test_trino_joins_two_catalogs_and_filters_in_the_connector(project, new_db):
 
     source, start = project.monitor.source, T0.timestamp()
     scope = source.scope(start, start + 3600)
-    statement, _ = by_bucket(source.settings, pairs(scope))
+    statement = by_bucket(scope, found := pairs(scope), aggregates(source.settings.catalog, found))
     text = statement.params(scope.bounds.values({"pairs": (start, start + 3600)})).compile(source.database.engine)
     explain = "EXPLAIN " + str(text).replace("?", "TIMESTAMP '{}'").format(*map(text.params.get, text.positiontup))
     plan = source.database.run(lambda connection: connection.exec_driver_sql(explain).scalar())

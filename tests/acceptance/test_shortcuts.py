@@ -19,6 +19,7 @@ from monitor.source.reader import Source
 from monitor.store.source_store import SourceStore
 from monitor.sync import additions, audit
 from tests.oracle import last_to_arrive
+from tests.orders import Orders
 from tests.world import Db, Project, hour
 
 P = {"table": "p", "key": "k", "time": "t", "model": "m", "value": "v", "weight": "w", "arrived": "stamp"}
@@ -316,3 +317,9 @@ def test_the_audit_spreads_a_large_source_s_round_over_its_cycles(project, sqlit
         if own
     }
     assert checked == {1: [0, 1], 29: [2, 3], 57: [4, 5], 85: [0, 1]}
+
+
+def test_the_first_run_learns_what_a_bucket_costs(project, sqlite):
+    """Else scattered revisions would pass for dearer than reading the whole history again."""
+    project.configure(**Orders(sqlite, hours=400).source()).cycle()
+    assert SourceStore(project.monitor.store, project.monitor.settings).progress.seconds_per_bucket > 0
