@@ -10,7 +10,7 @@ from monitor.histograms.counts import NOTHING, Counts, joined, rows_by_bucket
 from monitor.metrics.sums import CellKey
 from monitor.source.db.connection import Rows, TimedOut
 from monitor.source.queries.binning import Binning, ErrorBinning
-from monitor.source.queries.predictions import Predictions
+from monitor.source.queries.predictions import PredictionRows
 from monitor.source.reader import Source
 from monitor.sync.scales import fit_scales
 from monitor.sync.uncounted import Part
@@ -19,7 +19,7 @@ _MOST_MODELS = 1000  # in one statement
 ByModel = dict[str, Counts]
 
 
-class Stretch(NamedTuple):
+class CountedRange(NamedTuple):
     """The buckets [start, stop) of some models."""
 
     start: int
@@ -47,7 +47,7 @@ class Counting:
             fit_scales(source, bins, new)
         columns = [bins.columns[number] for number, _ in bins.watched(source.settings)]
         for some in (models[at : at + _MOST_MODELS] for at in range(0, len(models), _MOST_MODELS)):
-            self._binnings.append(Binning(Predictions(source, columns, *span, some, merged=merged), bins, some))
+            self._binnings.append(Binning(PredictionRows(source, columns, *span, some, merged=merged), bins, some))
 
     def read(self) -> list[Rows]:
         return [binning.read() for binning in self._binnings]

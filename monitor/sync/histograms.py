@@ -20,7 +20,7 @@ from monitor.store.histograms import BLOCK
 from monitor.store.signature import mapping_signature
 from monitor.store.source_store import ReadProgress, SourceStore
 from monitor.sync import uncounted
-from monitor.sync.counting import ByModel, Counting, Stretch
+from monitor.sync.counting import ByModel, CountedRange, Counting
 from monitor.sync.scales import choose_kinds
 from monitor.sync.sweep import CONNECTIONS
 from monitor.sync.uncounted import Part
@@ -76,7 +76,7 @@ class HistogramUpdater:
             return
         bins = self._cache.bins
         choose_kinds(self._source, bins)
-        reading: deque[tuple[Stretch, Counting, Future[list[Rows]]]] = deque()
+        reading: deque[tuple[CountedRange, Counting, Future[list[Rows]]]] = deque()
         stretches = (stretch for wanted in ranges for stretch in self._stretches(part, wanted))
         with ThreadPoolExecutor(CONNECTIONS, "count") as pool:
             while True:
@@ -94,7 +94,7 @@ class HistogramUpdater:
                 histograms.save(self._stored, changed, bins if self._saved_bins != before else None, progress)
         uncounted.put(progress, part, [])
 
-    def _stretches(self, part: Part, wanted: BucketRange) -> Iterator[Stretch]:
+    def _stretches(self, part: Part, wanted: BucketRange) -> Iterator[CountedRange]:
         """Oldest first, each with an answer that is small and a read that is short."""
         stored, settings = self._stored, self._settings
         width = len(self._cache.bins.watched(settings)) if part == "inputs" else 1
@@ -103,14 +103,14 @@ class HistogramUpdater:
         start, cells, entries, values = wanted.start, dict[CellKey, float](), 0.0, 0.0
         for bucket, own in histograms.tallies(stored, uncounted.TELLING[part][0], start, wanted.stop, models):
             if cells and (entries > _MOST_ENTRIES or values > _MOST_VALUES):
-                yield Stretch(start, bucket, models, cells)
+                yield CountedRange(start, bucket, models, cells)
                 start, cells, entries, values = bucket, {}, 0, 0
             cells |= {(model, bucket): rows for model, rows in own.items()}
             entries += width * sum(min(rows, most) for rows in own.values())
             values += width * sum(own.values())
-        yield Stretch(start, wanted.stop, models, cells)
+        yield CountedRange(start, wanted.stop, models, cells)
 
-    def _restate(self, part: Part, stretch: Stretch, counts: ByModel, now: float) -> histograms.Blocks:
+    def _restate(self, part: Part, stretch: CountedRange, counts: ByModel, now: float) -> histograms.Blocks:
         """The blocks that the counts change."""
         stored = histograms.blocks(self._stored, stretch.models, stretch.start, stretch.stop)
         read: histograms.Blocks = {}

@@ -8,7 +8,7 @@ import numpy as np
 
 from monitor.histograms.bins import Bins, detail_of, scale_of
 from monitor.metrics.sums import CellKey
-from monitor.source.queries.predictions import SAMPLE_ROWS, Predictions
+from monitor.source.queries.predictions import SAMPLE_ROWS, PredictionRows
 from monitor.source.reader import Source
 from monitor.source.schema.fields import NUMBERS, TIMES, Kind
 from monitor.source.schema.names import model_name
@@ -35,7 +35,7 @@ def fit_scales(source: Source, bins: Bins, cells: Mapping[CellKey, float]) -> No
         buckets.update(list(own)[:: max(int(len(own) / wanted), 1) | 1])  # an odd step meets every hour of the day
     columns = [bins.columns[number] for number, _ in bins.watched(source.settings)]
     positions = [i for i, column in enumerate(columns) if column.is_number]
-    found = Predictions(source, columns, min(buckets), max(buckets) + 1, by_model.keys())
+    found = PredictionRows(source, columns, min(buckets), max(buckets) + 1, by_model.keys())
     samples, width = defaultdict(list), len(found.models)
     for row in found.sample(positions, buckets):
         samples[model_name(tuple(row[:width]), source.settings.name)].append(row[width:])

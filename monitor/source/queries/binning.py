@@ -26,7 +26,7 @@ from monitor.histograms.counts import ENTRY, Counts, joined
 from monitor.metrics.sums import Ints
 from monitor.source.db.connection import Rows
 from monitor.source.pairing.pairs import pairs, spans_for
-from monitor.source.queries.predictions import Predictions
+from monitor.source.queries.predictions import PredictionRows
 from monitor.source.reader import Source
 from monitor.source.schema.names import model_name, model_parts, value_name
 
@@ -40,7 +40,7 @@ class Binning:
     The answer can be as long as the table, so model, column and bin travel as one number.
     """
 
-    def __init__(self, found: Predictions, bins: Bins, models: Sequence[str]) -> None:
+    def __init__(self, found: PredictionRows, bins: Bins, models: Sequence[str]) -> None:
         self._found, self._bins, self._models = found, bins, models
         self._columns = [number for number, _ in bins.watched(found.scope.settings)]
         rows, scales = found.rows, self._scales()

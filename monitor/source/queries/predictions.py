@@ -17,7 +17,7 @@ from monitor.source.schema.shapes import is_level
 SAMPLE_ROWS = 400
 
 
-class Predictions:
+class PredictionRows:
     """Holds one statement's `rows`: model0…, bucket, issued (for forecasts), and value0… for the watched columns.
 
     A value is a finite number, a category, 1 for an identifier, or NULL. `odd1…` mark text in a column of numbers.
