@@ -9,7 +9,11 @@ from unittest import mock
 import pytest
 import yaml
 
+from monitor import config
 from monitor.source.reader import Source
+from monitor.store.database import Store
+from monitor.store.signature import mapping_signature
+from monitor.store.source_store import SourceStore
 from tests.servers import Webhook
 from tests.world import shared
 
@@ -70,3 +74,9 @@ def test_an_upgrade_reads_the_source_once_for_the_new_sums_and_then_no_more(proj
     with mock.patch.object(Source, "read", autospec=True, side_effect=Source.read) as read:
         project.once()
     assert not [call for call in read.mock_calls if call.args[2] - call.args[1] > 48]
+
+
+def test_the_settings_of_a_released_store_are_recognised_as_unchanged(project, expected):
+    settings = config.load(project.config)
+    with Store(settings.store) as store:
+        assert SourceStore(store, settings.sources[0]).progress.mapping == mapping_signature(settings.sources[0])
