@@ -179,10 +179,11 @@ def test_standby_serves_the_same_values_and_takes_over_from_a_killed_writer(proj
         daemons = [project.start(wait=False), project.start(wait=False)]  # both find no store yet
         wait_until(lambda: all(daemon.is_ready() for daemon in daemons))
         standby, writer = sorted(daemons, key=lambda daemon: daemon.gauges().value("leader"))
+        writer.wait_for("source_up", 1)  # else the first read could see half of the change
         orders.degrade()
         wait_for_log(writer, "sent FIRING")
         standby.wait_for("alert_firing", 1, alert="mae_high")
-        assert model_gauges(standby) == model_gauges(writer)
+        wait_until(lambda: model_gauges(standby) == model_gauges(writer))
         assert standby.gauges().value("cycles_total", result="success") == standby.gauges().value("leader") == 0
         assert "another model-monitor is writing" in project.call("run", "--once").err
 
