@@ -14,7 +14,6 @@ from monitor.cli.options import (
     SourceName,
     Window,
     asking,
-    chosen_sources,
     load_settings,
     refuse,
 )
@@ -102,7 +101,7 @@ def naive2(
     from monitor.analysis.naive2 import Request, naive2
     from monitor.source.reader import Source
 
-    sources = chosen_sources(load_settings(config), source)
+    sources = load_settings(config).sources_named(source)
     sources = [settings for settings in sources if settings.forecast] or sources
     if len(sources) > 1:
         raise UsageError(f"choose a source with --source: {', '.join(settings.name for settings in sources)}")

@@ -13,7 +13,7 @@ from monitor.cli.output import Format
 
 if TYPE_CHECKING:
     from monitor.api import Api
-    from monitor.config import Settings, SourceSettings
+    from monitor.config import Settings
 
 DEFAULT_CONFIG = Path("monitor.yaml")
 Config = Annotated[Path, typer.Option("--config", "-c", envvar="MODEL_MONITOR_CONFIG", help="The configuration file.")]
@@ -31,10 +31,6 @@ def load_settings(path: Path) -> "Settings":
     from monitor.config import load
 
     return load(path)
-
-
-def chosen_sources(settings: "Settings", name: str | None) -> list["SourceSettings"]:
-    return settings.sources_named(name)
 
 
 @contextmanager

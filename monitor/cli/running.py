@@ -11,7 +11,7 @@ import typer
 
 from monitor.base.errors import StoreError, UsageError
 from monitor.cli.console import logged_progress, progress
-from monitor.cli.options import DEFAULT_CONFIG, Config, Models, chosen_sources, load_settings
+from monitor.cli.options import DEFAULT_CONFIG, Config, Models, load_settings
 
 if TYPE_CHECKING:
     from monitor.config import Settings, SourceSettings
@@ -75,7 +75,7 @@ def rebuild(
     from monitor.sync.rebuild import rebuild, rebuild_span
 
     settings = load_settings(config)
-    (chosen,), notifier = chosen_sources(settings, source), Notifier(settings.notify)
+    (chosen,), notifier = settings.sources_named(source), Notifier(settings.notify)
     span = _span(chosen, start, stop) if start or stop or models else None
     with writing(Store(settings.store)) as store, progress() as show:
         if span:
@@ -99,7 +99,7 @@ def rename(
     from monitor.store.rename import rename
 
     settings = load_settings(config)
-    (chosen,) = chosen_sources(settings, new)
+    (chosen,) = settings.sources_named(new)
     with writing(Store(settings.store)) as store:
         rename(settings, store, old, chosen, force=force)
     log.info('source %s: has the history of "%s" now', new, old)

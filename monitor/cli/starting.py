@@ -13,7 +13,7 @@ import typer
 
 from monitor.base.errors import NoDataError
 from monitor.cli.console import plain
-from monitor.cli.options import DEFAULT_CONFIG, Config, Output, SourceName, chosen_sources, load_settings
+from monitor.cli.options import DEFAULT_CONFIG, Config, Output, SourceName, load_settings
 from monitor.cli.output import Format, emit, write_table
 
 if TYPE_CHECKING:
@@ -94,7 +94,7 @@ def check(config: Config = DEFAULT_CONFIG, source: SourceName = None, form: Outp
     from monitor.setup.check import check
 
     settings = load_settings(config)
-    findings = list(check(settings, chosen_sources(settings, source), time.time()))
+    findings = list(check(settings, settings.sources_named(source), time.time()))
     if form == Format.table:
         _show(finding for finding in findings if finding.status != "error")
     else:
