@@ -8,7 +8,7 @@ import pandas as pd
 
 from monitor.base.errors import UsageError
 from monitor.setup import timing, words
-from monitor.setup.join import Joiner, Link
+from monitor.setup.join import FEW, Joiner, Link
 
 _SALES = words.QUANTITY | words.SALE | {"amount", "revenue"}
 
@@ -45,7 +45,8 @@ def _add_up(joiner: Joiner, links: Sequence[Link], timed: Sequence[Link]) -> boo
     if totals["lines"].mean() < 1.5:  # too few for their sum to differ much from one of them
         ids = [c for c in a.labels if words.is_identifier(c) and c not in [other for _, other in links]]
         names_sales = bool(timed) and any(words.says(column, words.SALE) for column in ids)
-        return (are_events or names_sales) and any(words.says(name, _SALES) for name in (a.name, joiner.actual))
+        are_lines = are_events or names_sales or (bool(timed) and _repeat_as_rare_sales(joiner, totals))
+        return are_lines and any(words.says(name, _SALES) for name in (a.name, joiner.actual))
 
     def distance(actuals: "pd.Series[float]") -> float:
         ratio = actuals.sum() / (totals["p"].sum() or math.nan)
@@ -54,8 +55,23 @@ def _add_up(joiner: Joiner, links: Sequence[Link], timed: Sequence[Link]) -> boo
     return distance(totals["total"]) < min(distance(totals["total"] / totals["lines"]), math.log(3))
 
 
+def _repeat_as_rare_sales(joiner: Joiner, totals: pd.DataFrame) -> bool:
+    """Without an id or a clock, two sales of one unit look like a row and its copy.
+
+    Totals that are so small would often be 0, and a load that ran twice would repeat whole periods.
+    """
+    units, is_repeated = joiner.a.values(joiner.actual), totals["lines"] > 1
+    are_small = units.median() <= 2 and not (units == 0).any()
+    by_period = is_repeated.groupby(level=0)
+    is_scattered = by_period.any().sum() > 2 * by_period.all().sum()
+    return bool(are_small and is_scattered and is_repeated.mean() > FEW and len(joiner.a.times) == 1)
+
+
 def _totals(joiner: Joiner, links: Sequence[Link], timed: Sequence[Link]) -> pd.DataFrame:
-    """For each key that both samples hold: the prediction `p`, and the `total` and the count of its `lines`."""
+    """For each key that both samples hold: the prediction `p`, and the `total` and the count of its `lines`.
+
+    The index is the key's last column, which is the time if it has one.
+    """
     p, a = joiner.p, joiner.a
     ours, theirs = (table.keys([link[side] for link in (*links, *timed)]) for side, table in enumerate((p, a)))
     on = list(ours.columns)
@@ -68,4 +84,5 @@ def _totals(joiner: Joiner, links: Sequence[Link], timed: Sequence[Link]) -> pd.
     kinds = dict.fromkeys(on, object)
     predicted = ours.astype(kinds).assign(p=p.values(joiner.prediction)).groupby(on)["p"].mean()
     lines = theirs.astype(kinds).assign(y=a.values(joiner.actual)).groupby(on)["y"].agg(total="sum", lines="count")
-    return predicted.reset_index().merge(lines.reset_index(), on=on).dropna().query("lines > 0")
+    totals = predicted.reset_index().merge(lines.reset_index(), on=on).dropna().query("lines > 0")
+    return totals.set_index(on[-1])

@@ -172,6 +172,15 @@ def test_spans_that_rest_on_deleted_rows_are_shown(project, sqlite):
     assert (found["value"], "rebuild s --from" in found["summary"]) == (3, True)
 
 
+def test_numeric_ids_among_the_features_are_told_from_quantities(project, db):
+    rows = [(i, hour(i / 9), 1, 5000 + i, i % 120 * 7, i * i, i / 7, i % 120) for i in range(300)]
+    db.create("p", "id int, t instant, v float, ticket int, customer_id int, cents int, km float, age int", rows)
+    features = ["ticket", "customer_id", "cents", "km", "age"]
+    project.configure(db, predictions={"table": "p", "key": "id", "time": "t", "value": "v", "features": features})
+    flaws = {row["feature"]: row["is"][:5] for row in findings(project)["features"]["rows"]}
+    assert flaws == {"ticket": "an id", "customer_id": "an id"}
+
+
 def test_useless_features_are_named(project, db):
     rows = [(i, hour(i / 9), 1, i % 7, "x", None, f"u{i}", "n/a" if i == 250 else str(i), hour(i)) for i in range(300)]
     db.create("p", "id int, t instant, v float, km float, same text, gap float, who text, odd text, seen instant", rows)

@@ -148,7 +148,7 @@ def sales(chance):
     return lines, {key: sum(line[2] for line in lines if line[:2] == key) for key in days}
 
 
-@pytest.mark.parametrize(("chance", "has_clock"), [(0.6, True), (0.6, False), (0.1, True)])
+@pytest.mark.parametrize(("chance", "has_clock"), [(0.6, True), (0.6, False), (0.1, True), (0.1, False)])
 def test_sale_lines_are_added_up(project, sqlite, chance, has_clock):
     lines, totals = sales(chance)
     forecasts = [(item, hour(24 * day).date(), 16 * chance) for item, day in totals]
@@ -329,6 +329,26 @@ def test_rare_sales_with_an_order_id_and_no_clock_add_up(project):
     sold = [("a", DAYS[0]), *(("a", day) for day in DAYS)]
     init(project, p, csv(project, "sales.csv", "order_id,sku,date,qty", [(n, *at, 1) for n, at in enumerate(sold)]))
     assert figures(project, "n", "sae") == {"p": (20, 19 * 0.5 + 1.5)}
+
+
+@pytest.mark.parametrize(
+    ("again", "sae"),
+    [([("a", DAYS[1]), ("b", DAYS[4]), ("b", DAYS[6])], 10 + 3), ([("a", DAYS[4]), ("b", DAYS[4])], 7.5)],
+    ids=["scattered", "a day loaded twice"],
+)
+def test_identical_rows_of_rare_sales_add_up_unless_whole_days_repeat(project, again, sae):
+    p = csv(project, "p.csv", "sku,date,forecast", [(sku, day, 0.5) for sku in "ab" for day in DAYS])
+    sold = [*(("a", day) for day in DAYS), *(("b", day) for day in DAYS[::2]), *again]
+    sold.append(("b", DAYS[1]) if again[2:] else again[0])
+    init(project, p, csv(project, "sales.csv", "sku,date,qty", [(*at, 1) for at in sold]))
+    assert figures(project, "sae") == {"p": (sae,)}
+
+
+def test_iso_weeks_are_placed_on_their_mondays(project):
+    weeks = ["2025-W51", "2025-W52", "2025-W53", "2026-W01", "2026W02", "2026-W03"]  # 2025 has no week 53
+    assert init(project, csv(project, "s.csv", "week,forecast,actual", [(w, 3, 1) for w in weeks]))["bucket"] == "7d"
+    project.config.write_text(project.config.read_text().replace("bucket: 7d", "bucket: 1d"))
+    assert figures(project, "n", "start", "end") == {"s": (5, "2025-12-15T00:00:00Z", "2026-01-13T00:00:00Z")}
 
 
 def test_snapshot_date_is_when_a_forecast_was_made(project):

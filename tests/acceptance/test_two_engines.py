@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from monitor.base.errors import SourceError
+from monitor.source.changes import audit_turns
 from monitor.source.db.dialects.base import Dialect
 from monitor.source.files import local_tables, table_copy
 from tests.acceptance import test_any_history, test_any_sequence, test_history, test_pairing, test_staying_right
@@ -130,6 +131,19 @@ def test_the_audit_goes_round_the_copy_range_by_range(project, db, monkeypatch, 
     db.execute("UPDATE a SET v = 4 WHERE id IN (0, 6, 7, 39)")
     add(db, 100, hour(-500), None)
     assert totals(project.cycle(NOW)) == (41, 41 + 4 * 2)
+
+
+def test_a_large_copy_is_audited_in_a_few_turns_and_other_cycles_copy_nothing(project, sqlite, copied, monkeypatch):
+    monkeypatch.setattr(table_copy, "_RANGE_ROWS", 5)
+    monkeypatch.setattr(audit_turns, "SMALL_ROWS", 10)
+    fill(project, sqlite, audit="auto")
+    sqlite.execute("UPDATE a SET v = 4 WHERE id IN (0, 20, 39)")
+    busy = 0
+    for _ in range(120):
+        copied.clear()
+        project.cycle(NOW)
+        busy += bool(copied)
+    assert (busy, totals(project)) == (4, (40, 40 + 3 * 2))
 
 
 def test_a_purge_that_the_audit_meets_in_the_middle_is_no_correction(project, sqlite, monkeypatch):

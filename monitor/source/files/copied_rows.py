@@ -36,8 +36,8 @@ class CopiedRows:
         rows = self.table + ("" if with_gone else " WHERE NOT is_gone")
         connection.execute(f"CREATE OR REPLACE VIEW {self.view} AS SELECT {self._shown}, change AS {FILE} FROM {rows}")
 
-    def has_rows(self, connection: Any) -> bool:
-        return bool(connection.execute(f"FROM {self.table} WHERE NOT is_gone LIMIT 1").fetchall())
+    def count(self, connection: Any) -> int:
+        return _count(connection, f"SELECT count(*) FROM {self.table} WHERE NOT is_gone")
 
     def sample_stamps(self, connection: Any, step: int) -> list[Any]:
         rows = connection.execute(f"SELECT {self.columns[-1]} FROM {self.table} WHERE (rowid + 1) % {step} = 0")

@@ -16,6 +16,7 @@ from sqlalchemy import Select
 
 from monitor.base.errors import MonitorError
 from monitor.config import SourceSettings, Table
+from monitor.source.changes.audit_turns import AuditTurns
 from monitor.source.changes.cursor import News
 from monitor.source.db.connection import Database
 from monitor.source.db.relations import Relation
@@ -33,6 +34,7 @@ class TableCopy:
 
     remote: RemoteTable
     _rows: CopiedRows
+    _turns: AuditTurns
 
     def __init__(self, local: Database, view: str, settings: SourceSettings, table: Table) -> None:
         url = settings.url_of(table)
@@ -64,7 +66,7 @@ class TableCopy:
         with loading(self.local, self.relation.title) as connection:
             try:
                 # An emptied table is copied as it is, so that the cycle fails as it would in one engine.
-                if self._identity and (self.remote.has_rows() or not self._rows.has_rows(connection)):
+                if self._identity and (self.remote.has_rows() or not self._rows.count(connection)):
                     self._follow(connection)
                 else:
                     self._fill(connection)
@@ -99,7 +101,8 @@ class TableCopy:
         self._rows = CopiedRows(connection, self.view, remote.relation.columns, remote.names, remote.roles)
         self._cursors = remote.advance({}, fresh=True)[0]
         remote.stream(remote.everything(), lambda batches: self._rows.fill(connection, batches))
-        self._identity = uuid.uuid4().hex
+        self._identity, self._turns = uuid.uuid4().hex, AuditTurns(self.settings.audit)
+        self._turns.take(lambda: self._rows.count(connection))  # a fresh copy counts as the audit's turn
 
     def _follow(self, connection: Any) -> None:
         if not self.remote.stamps:
@@ -122,14 +125,16 @@ class TableCopy:
         self._cursors = cursors
 
     def _audit(self, connection: Any) -> None:
-        """For the time that the settings allow, less what earlier cycles took beyond theirs."""
-        budget = self.settings.audit.seconds
-        self._audit_seconds = min(self._audit_seconds + budget, budget)
+        """As far as this cycle's turn allows, less the time that earlier turns took beyond theirs."""
+        if not (turn := self._turns.take(lambda: self._rows.count(connection))):
+            return
+        self._audit_seconds = min(self._audit_seconds + turn.seconds, turn.seconds)
         if self._audit_seconds > 0 and self._next_range >= len(self._ranges):
             edges = sorted(set(map(_whole, self._rows.sample_stamps(connection, _RANGE_ROWS))))
             self._ranges = [None, *(News(low, high=high) for low, high in pairwise([None, *edges, None]))]
             self._next_range = 0
-        while self._audit_seconds > 0 and self._next_range < len(self._ranges):
+        stop = min(len(self._ranges), self._next_range + turn.share * len(self._ranges))
+        while self._audit_seconds > 0 and self._next_range < stop:
             began, first = time.perf_counter(), self._next_range
             # A purge is followed to both its ends, as its middle alone would look like a correction.
             last = first + self._losses_in_a_row(connection, self._ranges[first:])

@@ -3,7 +3,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, DateTime, Double, Engine, NullPool, func, try_cast
+from sqlalchemy import URL, Connection, DateTime, Double, Engine, NullPool, event, func, try_cast
 from sqlalchemy.dialects import registry
 from sqlalchemy.dialects.postgresql.base import PGCompiler, PGTypeCompiler
 from sqlalchemy.engine.default import DefaultDialect
@@ -83,7 +83,10 @@ class DuckDB(Dialect):
                 "DuckDB lets no other process open this file to write while a cycle reads it, and a cycle fails while "
                 "one does. Have the writer try again, or export to Parquet"
             )
-        return open_engine(url, creator=lambda: _Session(self.connect(url.database)), poolclass=NullPool)
+        engine = open_engine(url, creator=lambda: _Session(self.connect(url.database)), poolclass=NullPool)
+        # Its memory is freed once no statement uses it. Closing it would have to wait for those.
+        event.listen(engine, "engine_disposed", lambda _: setattr(self, "_memory", None))
+        return engine
 
     def connect(self, path: str | None = None) -> Any:
         """A connection to a database file, or else to this source's own database in memory."""

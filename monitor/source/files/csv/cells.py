@@ -42,6 +42,7 @@ class Cells:
     titles: Sequence[str]  # of the files, by the number in the column `file`
     name: str
     sql: str
+    rows: str = CELLS  # the table, or a query for some of it
 
     @property
     def path(self) -> str:
@@ -58,11 +59,11 @@ class Cells:
 
     def first(self, condition: str) -> str | None:
         """A cell that meets the condition."""
-        row = self.ask(f"SELECT {self.sql} FROM {CELLS} WHERE {condition} LIMIT 1")
+        row = self.ask(f"SELECT {self.sql} FROM {self.rows} WHERE {condition} LIMIT 1")
         return str(row[0][0]) if row else None
 
     def count(self, condition: str) -> int:
-        return int(self.ask(f"SELECT count(*) FROM {CELLS} WHERE {condition}")[0][0])
+        return int(self.ask(f"SELECT count(*) FROM {self.rows} WHERE {condition}")[0][0])
 
     def by_file(self, condition: str, among: str) -> list[tuple[str, str, int, int]]:
         """For each file with cells that meet the condition: its title, one such cell, and both conditions' counts."""
@@ -70,7 +71,7 @@ class Cells:
             return []
         rows = self.ask(
             f"SELECT file, first({self.sql}) FILTER ({condition}), count(*) FILTER ({condition}), "
-            f"count(*) FILTER ({among}) FROM {CELLS} GROUP BY file ORDER BY file"
+            f"count(*) FILTER ({among}) FROM {self.rows} GROUP BY file ORDER BY file"
         )
         return [(self.titles[file], cell, count, others) for file, cell, count, others in rows if count]
 

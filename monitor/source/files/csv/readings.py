@@ -61,14 +61,13 @@ class Reader:
             return text | self._numbers(cells, mark)
         if cells.all_match(times.ISO_DATE):
             return text | {DATE: f"TRY_CAST({cells.sql} AS DATE)"}
-        if cells.all_match(times.ISO_TIME) or (role is Role.UNKNOWN and self._has_times(cells)):
+        if (role is Role.UNKNOWN and times.looks_like_times(cells, self.usage.date_format)) or cells.all_match(
+            times.ISO_TIME
+        ):
             return text | self._times(cells, order)
         if role is Role.UNKNOWN and cells.count(cells.matches(numbers.ANY_NUMBER)) > 0.7 * cells.count("true"):
             return text if cells.first(cells.matches(_CODE)) else text | self._numbers(cells, mark)
         return text
-
-    def _has_times(self, cells: Cells) -> bool:
-        return times.looks_like_times(cells, self.usage.date_format)
 
     def _numbers(self, cells: Cells, known_mark: str | None) -> Readings:
         if shown := numbers.shown_mark(cells, self.usage.decimal):
@@ -79,7 +78,6 @@ class Reader:
         return {NUMBER: sql}
 
     def _times(self, cells: Cells, known_order: str | None) -> Readings:
-        cells = times.starts(cells)
         found = times.read_times(cells, self.usage.date_format, known_order)
         times.report_unread(cells, found)
         if found.order:

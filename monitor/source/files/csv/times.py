@@ -29,6 +29,7 @@ _DIGIT_FORMATS = {
 _SHORT_DATE = r"\d{1,2}[-/.]\d{1,2}[-/.]\d{2,4}\b.*"
 _DATE = r"\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}"
 _SPAN = rf"(.*\d:\d\d\S*(?: [AP]M)?)(?: \(\w+\))? [-–] .*\d.*|({_DATE}) [-–] {_DATE}|({ISO_DATE}[^/]*)/{ISO_DATE}.*"
+_WEEK = r"(\d{4})-?W(\d\d)"
 _EARLIEST_EPOCH = 1e7  # smaller numbers count years, days or periods
 
 _MONTHS = ("%b", "%B")
@@ -60,13 +61,14 @@ class Times:
 
 
 def read_times(cells: Cells, given: str | None, known_order: str | None) -> Times:
+    """`given` is the table's `date_format`, and `known_order` the order of day and month in other columns."""
     if given not in (None, EPOCH, SPREADSHEET):
         _validate(cells, str(given))
-    else:
-        for pattern, is_local in ((_ISO_LOCAL, True), (_ISO_INSTANT, False)):
-            if cells.all_match(pattern):
-                cast = f"TRY_CAST({cells.sql} AS {'TIMESTAMP' if is_local else 'TIMESTAMPTZ'})"
-                return Times(local=cast) if is_local else Times(instant=cast)
+    elif cells.all_match(_ISO_LOCAL):
+        return Times(local=f"TRY_CAST({cells.sql} AS TIMESTAMP)")
+    elif cells.all_match(_ISO_INSTANT):
+        return Times(instant=f"TRY_CAST({cells.sql} AS TIMESTAMPTZ)")
+    cells = _starts(cells)
     if cells.first(cells.matches(NUMERIC)) and cells.all_match(NUMERIC + r"|\D*"):
         return _from_numbers(cells, given)
     return _from_text(cells, given if given and "%" in given else None, known_order)
@@ -87,20 +89,26 @@ def report_unread(cells: Cells, times: Times) -> None:
         log.warning("%s: %d cell(s) such as %s are not times", title, count, cells.quote(cell))
 
 
-def starts(cells: Cells) -> Cells:
-    """The same, with a span such as `14.03.2026 00:00 - 14.03.2026 01:00` cut to its start."""
+def _starts(cells: Cells) -> Cells:
+    """The same, with a span such as `14.03.2026 00:00 - 14.03.2026 01:00` or an ISO week cut to its start."""
+    if cells.first(f"CASE WHEN contains({cells.sql}, 'W') THEN {cells.matches(_WEEK)} END"):
+        week = f"regexp_replace({cells.sql}, '^{_WEEK}$', '\\1-W\\2')"
+        monday = f"try_strptime({week} || '-1', '%G-W%V-%u')::DATE"
+        # DuckDB takes week 53 of a year that has 52 for the next year's first.
+        is_valid = f"strftime({monday}, '%G-W%V') = {week}"
+        return replace(cells, sql=f"CASE WHEN {is_valid} THEN {monday}::VARCHAR ELSE {cells.sql} END")
     if cells.first(f"CASE WHEN length({cells.sql}) > 17 THEN {cells.matches(_SPAN)} END") is None:
         return cells
     return replace(cells, sql=f"regexp_replace({cells.sql}, {literal(f'^(?:{_SPAN})$')}, '\\1\\2\\3')")
 
 
 def looks_like_times(cells: Cells, given: str | None) -> bool:
-    cells = starts(cells)
-    first = [cell for (cell,) in cells.ask(f"SELECT {cells.sql} FROM {CELLS} WHERE NOT {cells.is_null} LIMIT 20")]
+    """Judged by most of the first cells."""
+    head = replace(cells, rows=f"(FROM {CELLS} WHERE NOT {cells.is_null} LIMIT 20)")
+    first = [cell for (cell,) in cells.ask(f"SELECT {_starts(head).sql} FROM {head.rows}")]
     texts = [cell for cell in first if not re.fullmatch(NUMERIC, cell)]
-    return 2 * sum(bool(given and _fits(cell, given)) or bool(_formats_for(_neutral(cell))) for cell in texts) > len(
-        first
-    )
+    times = [cell for cell in texts if (given and _fits(cell, given)) or _formats_for(_neutral(cell))]
+    return 2 * len(times) > len(first)
 
 
 def _validate(cells: Cells, given: str) -> None:
@@ -211,13 +219,14 @@ def _formats_for(cell: str) -> tuple[tuple[str | None, str], ...]:
     if not re.search(r"\d", cell):
         return ()
     dates = [(None, date) for date in _PLAIN_DATES] + [(o, d) for o, listed in _ORDERED_DATES.items() for d in listed]
-    beginnings = [cell[: gap.start()] for gap in re.finditer("[ T,]|$", cell)]
+    parts = [(cell[: gap.start()], gap[0]) for gap in re.finditer("[ T,]|$", cell)]  # a date, and what follows it
     return tuple(
         (order, date + tail)
         for order, date in dates
-        if any(_fits(beginning, date) for beginning in beginnings)
+        for beginning, gap in parts
+        if _fits(beginning, date)
         for tail in (_TAILS if "%d" in date else ("",))
-        if _fits(cell, date + tail)
+        if tail[:1] == gap and _fits(cell, date + tail)  # each format costs the compiling of a pattern
     )
 
 
