@@ -12,7 +12,7 @@ from monitor.store import bucket_sums, histograms
 from monitor.store.cells import Restatement
 from monitor.store.source_store import SourceStore
 from monitor.windows import Timing, Windows, habit_buckets, windows, without_waiting
-from monitor.windows.arrivals import Counts
+from monitor.windows.arrivals import ActualsSoFar
 from monitor.windows.memory import timing_in
 
 _MOST_EDITS = 64  # per model and cycle; reading its tail again is quicker than more
@@ -67,9 +67,9 @@ class ModelSums:
             self.windows(stop, None)
         return self.windows(stop, timing if waits else without_waiting(self.series, stop, timing))
 
-    def counts(self) -> Counts | None:
+    def counts(self) -> ActualsSoFar | None:
         """None if the sums are not in memory."""
-        return None if self._series is None else Counts.of(self._series)
+        return None if self._series is None else ActualsSoFar.of(self._series)
 
     def over(self, breakdown: str | None, starts: Ints, stops: Ints) -> tuple[list[str], Floats]:
         """As `History.over`."""
@@ -157,7 +157,7 @@ class SumsCache:
         self._stored, self._reach = stored, buckets_needed(stored.settings)
         self._models: dict[str, ModelSums] = {}
         self._restated: dict[str, list[int] | None] = {}
-        self._before: dict[str, Counts] = {}
+        self._before: dict[str, ActualsSoFar] = {}
         self.forget(stored.model_ids)
 
     def __getitem__(self, model: str) -> ModelSums:
@@ -170,7 +170,7 @@ class SumsCache:
         restated, self._restated = self._restated, {}
         return restated
 
-    def take_counts_before(self) -> dict[str, Counts]:
+    def take_counts_before(self) -> dict[str, ActualsSoFar]:
         """Of the models that `follow` has changed since the last call, the counts as they were then."""
         before, self._before = self._before, {}
         return before
