@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from monitor.alerts.alert import Alert
-from monitor.alerts.culprit import culprit
+from monitor.alerts.top_segment import top_segment
 from monitor.base.errors import ConfigError, MonitorError, SourceError
 from monitor.export.gauges import SourceGauges
 from monitor.export.snapshot import Snapshot
@@ -83,7 +83,7 @@ class Pipeline:
     def _save(self, outcome: Outcome, now: float, health: SourceHealth) -> None:
         """In one transaction, so that an alert is notified exactly if it is stored."""
         told = news(outcome.alerts, now) if self._notifier.destinations else []
-        routed = self._notifier.route([compose(self.settings, alert, self._culprit(alert)) for alert in told])
+        routed = self._notifier.route([compose(self.settings, alert, self._top_segment(alert)) for alert in told])
         with self.stored.write(self.updater.progress, health) as connection:
             self.stored.save_detector_states(connection, outcome.detectors)
             reports.record(connection, self.stored, outcome.reports, now)
@@ -91,12 +91,12 @@ class Pipeline:
             outbox.queue(connection, routed)
         log_news(self.settings, outcome.alerts, now)
 
-    def _culprit(self, alert: Alert) -> str | None:
+    def _top_segment(self, alert: Alert) -> str | None:
         if alert.state != "firing" or not alert.metric or alert.segment:
             return None
         windows = self.evaluator.statuses[alert.model].windows
         size = self.settings.window_sizes.get(alert.window, self.settings.shortest)
         # With the buckets that still wait for actuals, since those may be what fired it.
-        return culprit(
+        return top_segment(
             self.settings, self.sums[alert.model], windows.end - size, max(windows.end, windows.predictions_end)
         )
