@@ -1,7 +1,7 @@
 """What a model's page was asked for, and what it shows from memory."""
 
+from monitor.alerts.inputs.description import Bar
 from monitor.alerts.inputs.state import ColumnStatus
-from monitor.alerts.inputs.words import Bar
 from monitor.analysis.subject import Span
 from monitor.base.errors import UsageError
 from monitor.base.times import roughly
