@@ -12,7 +12,7 @@ from monitor.config import SourceSettings
 from monitor.config.alerts import BUILT_IN
 from monitor.metrics import early
 from monitor.windows import Windows
-from monitor.windows.watch import Look
+from monitor.windows.check import ArrivalCheck
 
 
 def evaluate(
@@ -23,7 +23,7 @@ def evaluate(
     state: AlertState,
     *,
     live: Windows | None = None,
-    look: Look | None = None,
+    look: ArrivalCheck | None = None,
     drift_cache: DriftCache | None = None,
 ) -> Evaluation:
     """Step `state` through the moments.

@@ -13,7 +13,7 @@ from monitor.config import SourceSettings
 from monitor.histograms.counts import Counts
 from monitor.metrics.sums import Floats, Ints, Series, Sums
 from monitor.windows import Tail
-from monitor.windows.memory import Memory
+from monitor.windows.memory import ArrivalMemory
 
 MUTED = "Closed: it is muted."
 
@@ -50,7 +50,7 @@ class DetectorState(TypedDict, total=False):
     judged: int  # the newest window end that `drift` has judged
     drift: dict[str, Incident]
     stale: StaleClocks
-    arrivals: Memory
+    arrivals: ArrivalMemory
     overdue: Incident
     inputs: InputsMemory
 

@@ -8,10 +8,10 @@ from monitor.alerts.incident import Finding, Patience, advance, patience_of
 from monitor.base.times import iso, roughly
 from monitor.config import SourceSettings
 from monitor.metrics.sums import Series
-from monitor.windows import Windows, actuals_in, watch
+from monitor.windows import Windows, actuals_in, check
 from monitor.windows.arrivals import Arrivals
+from monitor.windows.check import ArrivalCheck
 from monitor.windows.shortfall import LOW
-from monitor.windows.watch import Look
 
 _RECOVERED = 0.85  # of the expected actuals
 
@@ -24,9 +24,9 @@ def look_at(
     arrivals: Arrivals | None,
     now: float,
     before: Windows | None,
-) -> Look:
-    """`watch.look`, which learns nothing from a time that has an alert or is muted."""
-    return watch.look(
+) -> ArrivalCheck:
+    """`check.look`, which learns nothing from a time that has an alert or is muted."""
+    return check.look(
         settings,
         state.detectors.get("arrivals", {}),
         series,
@@ -38,7 +38,7 @@ def look_at(
     )
 
 
-def check_overdue(run: Evaluation, series: Series, look: Look | None, now: float) -> None:
+def check_overdue(run: Evaluation, series: Series, look: ArrivalCheck | None, now: float) -> None:
     subject, grid, found = run.subject("overdue"), run.settings.grid, look.shortfall if look else None
     alert, incident = run.open.get(subject.key), run.detectors.get("overdue", {})
     run.watched[subject] = LOW if found else math.nan
@@ -75,4 +75,4 @@ def check_overdue(run: Evaluation, series: Series, look: Look | None, now: float
     if alert:
         run.record(alert)
         if alert.is_accepted:
-            run.detectors["arrivals"] = watch.accept(run.settings, look.memory, incident["normal_from"])
+            run.detectors["arrivals"] = check.accept(run.settings, look.memory, incident["normal_from"])

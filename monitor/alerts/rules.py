@@ -38,7 +38,7 @@ def baseline_buckets(settings: SourceSettings, rule: Rule) -> int:
 
 
 @dataclass(frozen=True)
-class _Reading:
+class _Figures:
     """A rule's figures for one breakdown value, as lists over the moments."""
 
     value: list[float]  # NaN where it is undefined, or rests on too few pairs
@@ -99,7 +99,7 @@ def check_rule(run: Evaluation, rule: Rule, history: History, moments: Moments) 
     )
     for i, value in enumerate(values):
         subject = Subject(run.model, rule.name, rule.severity, metric.key, window, rule.by or "", value)
-        reading = _Reading(*(column[:, i].tolist() for column in table))
+        reading = _Figures(*(column[:, i].tolist() for column in table))
         _follow(run, rule, metric, subject, moments.times.tolist(), reading)
 
 
@@ -156,7 +156,7 @@ def _baselines(metric: Metric, sums: Sums, to_window: Floats, min_pairs: int) ->
     return np.stack((np.where(count >= max(min_pairs, 2), level, np.nan), noise / effective, noise), axis=-1)
 
 
-def _follow(run: Evaluation, rule: Rule, metric: Metric, subject: Subject, times: list[float], at: _Reading) -> None:
+def _follow(run: Evaluation, rule: Rule, metric: Metric, subject: Subject, times: list[float], at: _Figures) -> None:
     alert, value = run.open.get(subject.key), math.nan
     low, high = rule.below.value if rule.below else -math.inf, rule.above.value if rule.above else math.inf
     for i, now in enumerate(times):

@@ -10,7 +10,7 @@ from monitor.alerts.mute import MutedBuckets
 from monitor.base.times import DAY, iso, roughly
 from monitor.metrics.sums import Floats, Ints, Series
 from monitor.windows import Windows, actuals_in
-from monitor.windows.watch import weekend_so_far
+from monitor.windows.check import weekend_so_far
 
 _NIGHT, _LONG_WEEKEND = 6 * 3600, 3.5 * DAY
 

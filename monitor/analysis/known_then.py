@@ -22,9 +22,9 @@ from monitor.source.queries.arrivals import ArrivedSums, arrival_time, read_by_a
 from monitor.source.reader import Source
 from monitor.store.source_store import SourceStore
 from monitor.windows import Timing, Windows, eligible_before, tail_of, windows
-from monitor.windows.arrivals import Counts, arrivals_since, bucket_ends
-from monitor.windows.memory import Memory, timing_in
-from monitor.windows.watch import day_length
+from monitor.windows.arrivals import ActualsSoFar, arrivals_since, bucket_ends
+from monitor.windows.check import day_length
+from monitor.windows.memory import ArrivalMemory, timing_in
 
 Part = tuple[str | None, str]  # a breakdown and one of its values, or (None, "") for the whole model
 # Buckets times models. Each step costs as much as a cycle, which gains little where actuals come within a bucket.
@@ -73,13 +73,13 @@ def steps(
     growing: Mapping[Part, GrowingSeries],
     then: float,
     times: Iterable[float],
-    memory: Memory,
+    memory: ArrivalMemory,
 ) -> Iterator[tuple[float, Windows, Evaluation]]:
     """What a daemon finds at these ends of buckets, if it starts at the time `then` with this memory."""
     grid, whole = settings.grid, growing[None, ""]
     state, cache = AlertState(detectors={"arrivals": memory}), DriftCache()
     whole.advance(then)
-    found, before = None, Counts.of(whole.before(grid.bucket(then)))
+    found, before = None, ActualsSoFar.of(whole.before(grid.bucket(then)))
     for moment in times:
         stop = grid.bucket(moment)
         for own in growing.values():
@@ -87,7 +87,7 @@ def steps(
         series = whole.before(stop)
         arrivals = arrivals_since(settings, before, series, then, moment)
         look = look_at(settings, model, state, series, arrivals, moment, found)
-        before, then = Counts.of(series), moment
+        before, then = ActualsSoFar.of(series), moment
         if not (found := windows(settings, series, eligible_before(settings, moment), timing_in(look.memory))):
             continue
         parts = {by: {v: growing[by, v].before(stop) for v in values} for by, values in history.breakdowns.items()}

@@ -18,14 +18,14 @@ from monitor.history.newest import Newest
 from monitor.history.percentiles import with_stored_percentiles
 from monitor.history.sums_cache import SumsCache
 from monitor.metrics.sums import Floats
-from monitor.service.watcher import Watcher
+from monitor.service.arrival_tracker import ArrivalTracker
 from monitor.source.changes.tracker import BucketRange
 from monitor.source.reader import Source
 from monitor.store import alert_log
 from monitor.store.source_store import SourceStore
 from monitor.windows import Timing, Windows, eligible_before, is_retired, tail_of
+from monitor.windows.check import ArrivalCheck
 from monitor.windows.memory import timing_in
-from monitor.windows.watch import Look
 
 _TREND_POINTS = 30
 
@@ -50,7 +50,7 @@ class _Model:
     due: float = math.inf  # when it must be evaluated again, even without new sums
     trend: tuple[float, ...] | None = None  # not redrawn for each pair that the newest bucket gains
     reported_end: int | None = None
-    look: Look | None = None  # the last one at its actuals
+    look: ArrivalCheck | None = None  # the last one at its actuals
 
     @property
     def timing(self) -> Timing | None:
@@ -66,7 +66,7 @@ class Evaluator:
         self._models: dict[str, _Model] = defaultdict(_Model)
         self._position: tuple[int, int] | None = None  # the first bucket that is not eligible, and the present one
         self._newest_end: int | None = None
-        self._watcher = Watcher(source, stored, sums)
+        self._watcher = ArrivalTracker(source, stored, sums)
         self._newest = Newest(stored, sums, histograms)
         self.load_alerts()
 

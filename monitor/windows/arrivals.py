@@ -35,7 +35,7 @@ class Arrivals(NamedTuple):
         return Arrivals._make(column[chosen] for column in self)
 
 
-class Counts(NamedTuple):
+class ActualsSoFar(NamedTuple):
     """A copy of what `arrivals_since` needs of a model's sums."""
 
     buckets: Ints
@@ -54,13 +54,13 @@ def bucket_ends(grid: Grid, buckets: Ints) -> Floats:
 
 
 def arrivals_since(
-    settings: SourceSettings, before: Counts, series: Series, then: float, now: float
+    settings: SourceSettings, before: ActualsSoFar, series: Series, then: float, now: float
 ) -> Arrivals | None:
     """What has come between two looks at a model's sums."""
     grid = settings.grid
     if len(before.buckets) and len(series.buckets) and series.buckets[0] < before.buckets[0]:
         series = series.between(int(before.buckets[0]), grid.last)  # older ones may just not have been in memory
-    buckets, values = Counts.of(series)
+    buckets, values = ActualsSoFar.of(series)
     old = before.values
     if not np.array_equal(buckets, before.buckets):
         old = np.zeros_like(values)

@@ -24,7 +24,7 @@ class ArrivalDay(NamedTuple):
     rows: list[list[float]]  # a histogram
 
 
-class Memory(TypedDict, total=False):
+class ArrivalMemory(TypedDict, total=False):
     """As JSON, so the tuples come back as lists. {} at first."""
 
     days: list[Any]  # of `ArrivalDay`, oldest first
@@ -42,11 +42,11 @@ class Memory(TypedDict, total=False):
     pace: float  # the seconds between the last two cycles, when actuals last came
 
 
-def timing_in(memory: Memory) -> Timing | None:
+def timing_in(memory: ArrivalMemory) -> Timing | None:
     return Timing(*memory["timing"]) if "timing" in memory else None
 
 
-def follow_lapse(memory: Memory, run: Run | None, now: float, *, is_firing: bool) -> None:
+def follow_lapse(memory: ArrivalMemory, run: Run | None, now: float, *, is_firing: bool) -> None:
     """Note the run of lacking buckets that reaches the present, and remember the one before if it is over."""
     length, was_overdue = memory.pop("lapse", (0, False))
     if length and (not run or run.length < length / 2):
@@ -56,7 +56,7 @@ def follow_lapse(memory: Memory, run: Run | None, now: float, *, is_firing: bool
         memory["lapse"] = [max(run.length, length), was_overdue or is_firing]
 
 
-def remember(memory: Memory, new: Lapse) -> None:
+def remember(memory: ArrivalMemory, new: Lapse) -> None:
     """What raised an alert teaches nothing, until it has come three times: then it is how these actuals come."""
     lapses = [*_recent(memory, new.ended), new]
     alike = [lapse for lapse in lapses if 0.8 <= lapse.length / max(new.length, 1) <= 1.25]
@@ -67,7 +67,7 @@ def remember(memory: Memory, new: Lapse) -> None:
     memory["lapses"] = [list(lapse) for lapse in longest]
 
 
-def usual_lapse(memory: Memory, bucket: float, now: float) -> float:
+def usual_lapse(memory: ArrivalMemory, bucket: float, now: float) -> float:
     """The slowest point of the usual cycle: the longest lapse that has come twice, with room for its jitter."""
     lengths = sorted(lapse.length for lapse in _recent(memory, now) if not lapse.was_overdue)
     if len(lengths) < 2:
@@ -76,6 +76,6 @@ def usual_lapse(memory: Memory, bucket: float, now: float) -> float:
     return 2 * alike[-1] - alike[0] + bucket
 
 
-def _recent(memory: Memory, now: float) -> list[Lapse]:
+def _recent(memory: ArrivalMemory, now: float) -> list[Lapse]:
     lapses = (Lapse(*lapse) for lapse in memory.get("lapses", []))
     return [lapse for lapse in lapses if now - lapse.ended < max(29 * DAY, 3.5 * lapse.length)]

@@ -7,16 +7,16 @@ from monitor.config import SourceSettings
 from monitor.metrics.sums import Floats, Ints, Series
 from monitor.windows import actuals_in, habit_buckets
 from monitor.windows.arrivals import Arrivals, bucket_ends, histogram
+from monitor.windows.check import day_length, learn, note
 from monitor.windows.delay import usual_share
-from monitor.windows.memory import Lapse, Memory, remember
+from monitor.windows.memory import ArrivalMemory, Lapse, remember
 from monitor.windows.shortfall import Filling
-from monitor.windows.watch import day_length, learn, note
 
 _WORST_DAYS = 8  # on which a lapse is looked for
 _NEWEST_DAYS, _ENOUGH_ACTUALS = 10, 1000
 
 
-def seed_buckets(settings: SourceSettings, memory: Memory, series: Series, now: float) -> Ints:
+def seed_buckets(settings: SourceSettings, memory: ArrivalMemory, series: Series, now: float) -> Ints:
     """The buckets whose `arrived` times are worth reading. None are, where watching has shown as much."""
     if "delay" in memory or memory.get("is_seeded") or not len(series.buckets):
         return series.buckets[:0]
@@ -27,8 +27,13 @@ def seed_buckets(settings: SourceSettings, memory: Memory, series: Series, now: 
 
 
 def seeded(
-    settings: SourceSettings, memory: Memory, series: Series, arrivals: Arrivals | None, now: float, stride: int = 1
-) -> Memory:
+    settings: SourceSettings,
+    memory: ArrivalMemory,
+    series: Series,
+    arrivals: Arrivals | None,
+    now: float,
+    stride: int = 1,
+) -> ArrivalMemory:
     """`arrivals` may be those of every `stride`-th bucket only."""
     series, length = series.between(settings.grid.first, settings.grid.bucket(now) + 1), day_length(settings)
     if arrivals:
@@ -53,7 +58,9 @@ def seeded(
     return memory
 
 
-def _lapses(settings: SourceSettings, memory: Memory, arrivals: Arrivals, now: float, stride: int) -> list[Lapse]:
+def _lapses(
+    settings: SourceSettings, memory: ArrivalMemory, arrivals: Arrivals, now: float, stride: int
+) -> list[Lapse]:
     """As they would have been seen just before the largest loads of late actuals."""
     delay, bucket = memory["delay"], settings.bucket.seconds
     buckets, row = np.unique(arrivals.bucket, return_inverse=True)

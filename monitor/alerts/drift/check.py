@@ -8,11 +8,11 @@ import numpy as np
 from monitor.alerts.alert import clear
 from monitor.alerts.drift.cache import DriftCache
 from monitor.alerts.drift.evidence import SUSPICIOUS
-from monitor.alerts.drift.incidents import Incidents, Sighting
+from monitor.alerts.drift.evidence_builder import WHOLE_MODEL, EvidenceBuilder, TailEvidence
+from monitor.alerts.drift.incidents import EvidenceRow, Incidents
 from monitor.alerts.drift.reference import learn
 from monitor.alerts.drift.timescales import Timescales, timescales_of
-from monitor.alerts.drift.weighing import WHOLE, TailEvidence, Weighing
-from monitor.alerts.drift.whole import weigh
+from monitor.alerts.drift.whole_model import model_evidence
 from monitor.alerts.evaluation import Evaluation, History, Moments
 from monitor.alerts.incident import Incident
 from monitor.metrics.sums import Floats, Ints, Series
@@ -46,22 +46,22 @@ def _judge(
     ends = _ends(series, scales, throughs, run.detectors.get("judged"))
     # Reading every value's sums for each end that was missed would take long, so those are judged once a day.
     value_ends = np.union1d(throughs, ends[ends % scales.day == 0]) if ends.size > 1 else ends
-    weighing = Weighing(run.settings, scales, history, series, muted, cache, value_ends)
-    incidents = Incidents(run, weighing, _upgraded(run.detectors.get("drift", {}), series, scales))
+    builder = EvidenceBuilder(run.settings, scales, history, series, muted, cache, value_ends)
+    incidents = Incidents(run, builder, _upgraded(run.detectors.get("drift", {}), series, scales))
 
     def tail() -> TailEvidence:
         stop = min(moments.tail.stop, run.settings.grid.bucket(now)) if moments.tail else through
         if moments.tail and stop > through:
-            return weighing.tail(through, stop, moments.tail, incidents.normal_from, incidents.frozen)
+            return builder.tail(through, stop, moments.tail, incidents.normal_from, incidents.frozen)
         return None
 
     if is_new:
-        is_held = WHOLE in incidents.firing and incidents.is_held_by(tail(), through)
+        is_held = WHOLE_MODEL in incidents.firing and incidents.is_held_by(tail(), through)
         if not cache.is_current and not is_held:
             incidents.withdraw(through, now)
         cache.move_to(through)
         times = moments.times[np.maximum.accumulate(throughs).searchsorted(ends)]
-        _replay(run, incidents, weighing, ends, times, may_recover=not is_held)
+        _replay(run, incidents, builder, ends, times, may_recover=not is_held)
     if not incidents.firing:
         incidents.open_early(tail(), now)
     run.detectors |= {"judged": through, "drift": incidents.worth_keeping(through)}
@@ -84,25 +84,25 @@ def _may_be_in_incident(series: Series, scales: Timescales, end: int) -> bool:
     reference = learn(series, scales, min(max(end - scales.accept, grown_up), end) // scales.day * scales.day, None)
     if not reference:
         return False
-    evidence = weigh(series, scales, np.array([end]), reference)
+    evidence = model_evidence(series, scales, np.array([end]), reference)
     return bool(evidence.strength[..., evidence.calm :].max() > SUSPICIOUS)
 
 
 def _replay(
-    run: Evaluation, incidents: Incidents, weighing: Weighing, ends: Ints, times: Floats, *, may_recover: bool
+    run: Evaluation, incidents: Incidents, builder: EvidenceBuilder, ends: Ints, times: Floats, *, may_recover: bool
 ) -> None:
-    day, cache, done = weighing.scales.day, weighing.cache, 0
-    is_muted = weighing.muted.covers(ends - 1).tolist()
-    has_values = weighing.value_ends[weighing.value_ends.searchsorted(ends)] == ends
-    seen: list[Sighting] = []
+    day, cache, done = builder.scales.day, builder.cache, 0
+    is_muted = builder.muted.covers(ends - 1).tolist()
+    has_values = builder.value_ends[builder.value_ends.searchsorted(ends)] == ends
+    seen: list[EvidenceRow] = []
     while done < ends.size:
         # References are fitted at fixed steps, so the verdicts are the same however the ends are split into calls.
         batch = ends[done : ends.searchsorted((ends[done] // day + 1) * day)]
         firing, normal_from, frozen = incidents.firing, incidents.normal_from, incidents.frozen
         own = has_values[done : done + batch.size]
-        reference = weighing.reference(int(batch[0]), normal_from, frozen)
-        whole = [weigh(weighing.series, weighing.scales, batch, reference)] if reference else []
-        values = weighing.values(batch[own], normal_from, frozen) if reference and own.any() else []
+        reference = builder.reference(int(batch[0]), normal_from, frozen)
+        whole = [model_evidence(builder.series, builder.scales, batch, reference)] if reference else []
+        values = builder.values(batch[own], normal_from, frozen) if reference and own.any() else []
         is_notable, value_rows = np.zeros(batch.size, dtype=bool), own.cumsum() - 1
         for evidence in (*whole, *values):
             is_notable[own if evidence.breakdown else slice(None)] |= evidence.strength.max(axis=(1, 2)) > 1

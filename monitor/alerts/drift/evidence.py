@@ -20,7 +20,7 @@ def rise_of(ratio: Floats) -> Floats:
     return rise
 
 
-class Demand(NamedTuple):
+class Strictness(NamedTuple):
     """The standard deviations that a test asks of a window of one day, and how that falls for longer ones."""
 
     sampling: float

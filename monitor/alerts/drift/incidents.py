@@ -6,24 +6,24 @@ from typing import Any
 import numpy as np
 
 from monitor.alerts.alert import Subject, clear
-from monitor.alerts.drift import words
+from monitor.alerts.drift import description
 from monitor.alerts.drift.evidence import SUSPICIOUS, Evidence
+from monitor.alerts.drift.evidence_builder import WHOLE_MODEL, EvidenceBuilder, Frozen, TailEvidence
 from monitor.alerts.drift.reference import learn
-from monitor.alerts.drift.weighing import WHOLE, Frozen, TailEvidence, Weighing
-from monitor.alerts.drift.whole import weigh
+from monitor.alerts.drift.whole_model import model_evidence
 from monitor.alerts.evaluation import Evaluation
 from monitor.alerts.incident import Finding, Incident, Patience, advance
 from monitor.metrics.sums import Floats, Ints
 
 NOISY = 0.8  # a model is noisy if a day's window has a wider margin than this
-Sighting = tuple[Evidence, int]  # with the row of the end that is being judged
+EvidenceRow = tuple[Evidence, int]  # with the row of the end that is being judged
 
 
 class Incidents:
     """Holds what the `drift` alerts of one model remember, by "" or "breakdown=value", during one evaluation."""
 
-    def __init__(self, run: Evaluation, weighing: Weighing, memory: dict[str, Incident]) -> None:
-        self._run, self._weighing, self._scales, self.memory = run, weighing, weighing.scales, dict(memory)
+    def __init__(self, run: Evaluation, builder: EvidenceBuilder, memory: dict[str, Incident]) -> None:
+        self._run, self._builder, self._scales, self.memory = run, builder, builder.scales, dict(memory)
 
     @property
     def firing(self) -> list[tuple[str, str]]:
@@ -51,24 +51,24 @@ class Incidents:
         is_clear = np.reshape(ends, (-1, 1)) - evidence.lengths >= closed - self._scales.calm
         return np.where(is_clear[:, None], evidence.strength, -np.inf)
 
-    def follow(self, seen: list[Sighting], end: int, now: float, *, may_recover: bool) -> None:
+    def follow(self, seen: list[EvidenceRow], end: int, now: float, *, may_recover: bool) -> None:
         """Take each open alert one step further."""
         for evidence, row, column in _find(seen, self.firing):
             self._follow(evidence, row, column, end, now, may_recover)
 
     def withdraw(self, end: int, now: float) -> None:
         """Close and forget the model's alert if the errors that it fired on have been revised away."""
-        fired, alert = self._of(*WHOLE).get("fired"), self._run.open.get(self.subject().key)
-        if alert and fired and (reference := self._weighing.reference(end, None, self.frozen)):
+        fired, alert = self._of(*WHOLE_MODEL).get("fired"), self._run.open.get(self.subject().key)
+        if alert and fired and (reference := self._builder.reference(end, None, self.frozen)):
             then, present = (
-                weigh(self._weighing.series, self._scales, np.array([at]), reference) for at in (fired, end)
+                model_evidence(self._builder.series, self._scales, np.array([at]), reference) for at in (fired, end)
             )
             if -np.inf < then.strength.max() < SUSPICIOUS and present.strength.max() < 1:
                 self._run.record(clear(alert, now, "Resolved: the errors that it fired on have been revised."))
 
-    def latest(self, seen: list[Sighting], end: int) -> dict[Subject, tuple[float, float]]:
+    def latest(self, seen: list[EvidenceRow], end: int) -> dict[Subject, tuple[float, float]]:
         """For the model and each value that fires: the MAE and threshold of the window that is nearest to firing."""
-        keys = list(dict.fromkeys([WHOLE, *self.firing]))
+        keys = list(dict.fromkeys([WHOLE_MODEL, *self.firing]))
         latest = {self.subject(*key): (nan, nan) for key in keys}
         for evidence, row, column in _find(seen, keys):
             if np.isfinite((strength := self._firing_strength(evidence, end)[row, column]).max()):
@@ -76,9 +76,9 @@ class Incidents:
                 latest[self.subject(evidence.breakdown, evidence.values[column])] = reading.mae, reading.threshold
         return latest
 
-    def open_new(self, seen: list[Sighting], end: int, now: float) -> None:
+    def open_new(self, seen: list[EvidenceRow], end: int, now: float) -> None:
         """At most one: for the strongest value, or for the model if values that fire do not explain its rise."""
-        if WHOLE in self.firing:
+        if WHOLE_MODEL in self.firing:
             return None
         (whole, row), suspect = seen[0], self._suspect(seen[1:], end)
         strength = self._firing_strength(whole, end)[row, 0]
@@ -104,7 +104,7 @@ class Incidents:
         ends, evidence = tail
         # Windows that reach far into the settled buckets would keep an incident open after it is over.
         counts = (ends[:, None] - evidence.lengths >= end - self._scales.calm) | (
-            end < self._of(*WHOLE).get("fired", 0)
+            end < self._of(*WHOLE_MODEL).get("fired", 0)
         )
         return bool((evidence.strength[:, 0][counts] > SUSPICIOUS).any())
 
@@ -113,18 +113,18 @@ class Incidents:
     ) -> None:
         settings, reading = self._run.settings, evidence.read(row, column, window)
         subject = self.subject(evidence.breakdown, evidence.values[column])
-        text = words.describe(settings.grid, subject, reading, is_bound=is_bound)
+        text = description.describe(settings.grid, subject, reading, is_bound=is_bound)
         if not subject.segment and not is_bound:
             # Traffic that moves to a worse version is the model getting worse.
             names = [name for name in settings.breakdowns if name != "version"]
-            moves = (words.moved_traffic(self._weighing.shares(n, end - reading.length, end, end)) for n in names)
+            moves = (description.moved_traffic(self._builder.shares(n, end - reading.length, end, end)) for n in names)
             text = ". ".join((text, *list(filter(None, moves))[:1]))
         self._advance(subject, Finding("bad", text, evidence.frozen(column)), end, now)
 
     def _of(self, breakdown: str, value: str) -> Incident:
         return self.memory.get(_key(breakdown, value), {})
 
-    def _suspect(self, seen: list[Sighting], end: int) -> tuple[Evidence, int, int, int] | None:
+    def _suspect(self, seen: list[EvidenceRow], end: int) -> tuple[Evidence, int, int, int] | None:
         """The strongest value that would newly fire: its evidence, row, column and window."""
         firing, best, found = self.firing, 1.0, None
         held = [(each.breakdown, each.strength[row, column].max()) for each, row, column in _find(seen, firing)]
@@ -145,7 +145,7 @@ class Incidents:
             min((self._of(*key).get("fired", end) for key in named), default=end),
         )
         for breakdown in {name for name, _ in named}:
-            shares = self._weighing.shares(breakdown, end - reading.length, end, began)
+            shares = self._builder.shares(breakdown, end - reading.length, end, began)
             rest = np.array([(breakdown, value) not in named for value in shares.values])
             rise = shares.worse[rest].sum() / (shares.traffic * shares.usual)[rest].sum()
             if not reading.usual * (1 + rise) > reading.limit:
@@ -162,14 +162,14 @@ class Incidents:
             return
         elif may_recover and evidence.is_good(row, column, end - fired):
             window = evidence.calm + int(evidence.strength[row, column, evidence.calm :].argmin())
-            text = words.describe(grid, subject, evidence.read(row, column, window))
+            text = description.describe(grid, subject, evidence.read(row, column, window))
             # A noisy model, or one that has just relapsed, must stay good for longer.
             is_noisy = not subject.segment and evidence.margin[0, row, column, evidence.calm] > NOISY
             longest, closed = self._scales.windows[-1], self._of(subject.segment, subject.value).get("closed", -np.inf)
             lasting = longest if fired - closed < 4 * longest else longest // 2 * is_noisy
             self._advance(subject, Finding("good", text), end, now, int(lasting))
         elif is_due and (normal_from := self._new_normal(fired, end)) is not None:
-            text = words.still_worse(grid, subject, evidence.read(row, column, -1))
+            text = description.still_worse(grid, subject, evidence.read(row, column, -1))
             self._advance(subject, Finding("unclear", text), end, now)
             self.memory[_key(subject.segment, subject.value)]["normal_from"] = normal_from
         else:
@@ -178,11 +178,11 @@ class Incidents:
 
     def _new_normal(self, fired: int, end: int) -> int | None:
         """From when to learn anew. None while that gives no reference, or one that would fire at once."""
-        series, scales = self._weighing.series, self._scales
+        series, scales = self._builder.series, self._scales
         # The first days are left out where they can be spared, since the error may still have been rising.
         for start in (end - self._scales.accept * 2 // 3, fired - 1):
             if reference := learn(series, scales, end // scales.day * scales.day, start):
-                return None if weigh(series, scales, np.array([end]), reference).strength.max() > 1 else start
+                return None if model_evidence(series, scales, np.array([end]), reference).strength.max() > 1 else start
         return None
 
     def _advance(self, subject: Subject, finding: Finding, end: int, now: float, recover: int = 0) -> None:
@@ -195,7 +195,7 @@ class Incidents:
             run.record(alert)
 
 
-def _find(seen: list[Sighting], keys: list[tuple[str, str]]) -> list[tuple[Evidence, int, int]]:
+def _find(seen: list[EvidenceRow], keys: list[tuple[str, str]]) -> list[tuple[Evidence, int, int]]:
     """The evidence, row and column of those of these values that have any."""
     return [
         (evidence, row, evidence.values.index(value))

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from monitor.alerts.drift.evidence import Demand, Evidence, Figures, rise_of
+from monitor.alerts.drift.evidence import Evidence, Figures, Strictness, rise_of
 from monitor.alerts.drift.reference import quantile
 from monitor.alerts.drift.signals import tame
 from monitor.alerts.drift.timescales import Timescales
 from monitor.metrics.sums import Floats, Ints, Sums
 
-DEMAND = Demand(4.4, 0.8, 2.8, 5.0, 0.4)  # before it is raised for the number of values
+STRICTNESS = Strictness(4.4, 0.8, 2.8, 5.0, 0.4)  # before it is raised for the number of values
 WANDER = 0.1  # added to the measured wander, since a healthy value can differ from the others for weeks
 FEWEST_DAYS, FEWEST_PAIRS = 5, 20  # of a value's reference
 PRIOR_PAIRS = 30  # a value's sampling noise is mixed with so many pairs' worth of all values'
@@ -59,7 +59,7 @@ class BreakdownBaseline:
         return cls(breakdown, [values[i] for i in known], reference[:, known], days, totals[:, known])
 
 
-def weigh_values(
+def value_evidence(
     baseline: BreakdownBaseline, part: Floats, scales: Timescales, ends: Ints, breakdowns: int
 ) -> Evidence:
     """`part` is the table of the day so far, by end and value."""
@@ -74,7 +74,7 @@ def weigh_values(
 
     lengths = baseline.days * scales.day + ends[:, None] % scales.day
     sampling = reference[_SAMPLING] * (1 / pairs + 1 / others + 1 / reference[_LEARNT_PAIRS])
-    margin = DEMAND.margin(
+    margin = STRICTNESS.margin(
         lengths[:, None] / scales.day,
         pairs / np.maximum(reference[_SAMPLING], 1),
         sampling,
@@ -83,7 +83,7 @@ def weigh_values(
     )
     # All values together get one test's chance of a false alarm, shared out by their pairs.
     share = reference[_LEARNT_PAIRS] / reference[_LEARNT_PAIRS].sum() / breakdowns
-    margin *= np.sqrt(1 - 2 * np.log(share) / DEMAND.sampling**2)
+    margin *= np.sqrt(1 - 2 * np.log(share) / STRICTNESS.sampling**2)
 
     def figures(end: int, value: int, window: int) -> Figures:
         at = end, value, window
@@ -148,7 +148,7 @@ def _fit(table: Floats) -> Floats:
 
     # That overlooks errors which last for days. The typical value's weeks show how much noise they add.
     rise, chance = _against_others(*(np.add.reduceat(rows, np.arange(0, len(pairs), 7)) for rows in (pairs, own)))
-    squares = np.nan_to_num(rise**2 / (sampling * chance + wander * 7 ** (-2 * DEMAND.decay)))
+    squares = np.nan_to_num(rise**2 / (sampling * chance + wander * 7 ** (-2 * STRICTNESS.decay)))
     excess = (squares.sum(axis=0) / np.maximum(np.count_nonzero(squares, axis=0) - 1, 1))[is_known]
     # The power is above 1 because a reference of a few weeks shows only part of such slow swings.
     more = max(quantile(excess, 0.5), 1) ** 1.5 if excess.size else 1

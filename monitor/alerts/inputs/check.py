@@ -11,10 +11,10 @@ from monitor.alerts.alert import Alert, clear
 from monitor.alerts.evaluation import MUTED, Evaluation
 from monitor.alerts.incident import Finding, Incident, advance
 from monitor.alerts.inputs.calendar import GAP, calendar_of
+from monitor.alerts.inputs.description import ColumnView, describe, spoken
 from monitor.alerts.inputs.effects import InputHistory
 from monitor.alerts.inputs.scores import DAYS_AT_ONCE, Learnt, Scorer
 from monitor.alerts.inputs.state import ColumnStatus, InputsCache, InputsMemory
-from monitor.alerts.inputs.words import ColumnView, describe, spoken
 from monitor.histograms.bins import VOLUME_NAME
 from monitor.histograms.table import Histograms
 from monitor.metrics.sums import Bools, Floats, Ints
@@ -126,7 +126,7 @@ class _Judge:
         if np.isnan(by_column).all():
             return []
         by_column = np.nan_to_num(by_column)
-        top, position = by_column.max(), _culprit(by_column)
+        top, position = by_column.max(), _column_to_name(by_column)
         if before and by_column[position] < _GROSS * max(1, by_column[self._names.index(before.value)]):
             position = self._names.index(before.value)
         elif before:
@@ -180,7 +180,7 @@ class _Judge:
         return Scorer(InputHistory(self._histograms, self._calendar, is_learnt, in_batches=in_batches), self._learnt)
 
 
-def _culprit(scores: Floats) -> int:
+def _column_to_name(scores: Floats) -> int:
     """The position of the column to name."""
     features = scores[1:-1]
     if len(features) and features.max() >= (_TO_BLAME if scores[0] >= scores[-1] else 1):

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypedDict
 
 from monitor.alerts.incident import Incident
+from monitor.alerts.inputs.description import ColumnView
 from monitor.alerts.inputs.scores import Learnt
-from monitor.alerts.inputs.words import ColumnView
 from monitor.histograms.table import Histograms
 
 

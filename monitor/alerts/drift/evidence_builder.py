@@ -11,10 +11,10 @@ import numpy as np
 from monitor.alerts.drift.cache import DriftCache
 from monitor.alerts.drift.evidence import TOLERANCE, Evidence
 from monitor.alerts.drift.reference import Reference, learn
-from monitor.alerts.drift.segments import BreakdownBaseline, by_value, table_of, weigh_values
+from monitor.alerts.drift.segments import BreakdownBaseline, by_value, table_of, value_evidence
 from monitor.alerts.drift.signals import ERROR, FRESH
 from monitor.alerts.drift.timescales import Timescales
-from monitor.alerts.drift.whole import weigh
+from monitor.alerts.drift.whole_model import model_evidence
 from monitor.alerts.evaluation import History
 from monitor.alerts.mute import MutedBuckets
 from monitor.config import SourceSettings
@@ -22,13 +22,13 @@ from monitor.metrics.shares import Shares
 from monitor.metrics.sums import Floats, Ints, Series
 from monitor.windows import Tail
 
-WHOLE = "", ""  # the breakdown and value of the whole model
+WHOLE_MODEL = "", ""  # the breakdown and value of the whole model
 TailEvidence = tuple[Ints, Evidence] | None  # with its ends; None if no unsettled bucket is above the usual level
 Frozen = Mapping[tuple[str, str], Any]  # the references of the alerts that fire, by breakdown and value
 
 
 @dataclass(frozen=True)
-class Weighing:
+class EvidenceBuilder:
     """Holds one model's history for the length of one evaluation."""
 
     settings: SourceSettings
@@ -41,7 +41,7 @@ class Weighing:
 
     def reference(self, end: int, normal_from: int | None, frozen: Frozen) -> Reference | None:
         cache, today = self.cache, end // self.scales.day * self.scales.day
-        if stored := frozen.get(WHOLE):
+        if stored := frozen.get(WHOLE_MODEL):
             return Reference.from_json(stored)
         if cache.reference_for != (today, normal_from):
             cache.reference_for, cache.reference = (
@@ -61,7 +61,7 @@ class Weighing:
         for baseline in cache.baselines:
             values, table = self._days_so_far[baseline.breakdown]
             found.append(
-                weigh_values(baseline, by_value(baseline.values, values, table[:, rows]), self.scales, ends, count)
+                value_evidence(baseline, by_value(baseline.values, values, table[:, rows]), self.scales, ends, count)
             )
         return found
 
@@ -80,7 +80,7 @@ class Weighing:
         ends = own.buckets[rows][own["absolute"][rows] > TOLERANCE * usual * own["weight"][rows]] + 1
         if not ends.size:
             return None
-        evidence = weigh(own, self.scales, ends, reference)
+        evidence = model_evidence(own, self.scales, ends, reference)
         evidence.ratio[FRESH] = np.nan  # the pairs that are missing would make the errors look jumpy
         return ends, evidence
 

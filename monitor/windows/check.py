@@ -10,7 +10,7 @@ from monitor.metrics.sums import Floats, Series
 from monitor.windows import Timing, actuals_in, habit_buckets
 from monitor.windows.arrivals import COUNT, Arrivals, bucket_ends, by_age, histogram
 from monitor.windows.delay import age_at, usual_delay, usual_share
-from monitor.windows.memory import ArrivalDay, Lapse, Memory, follow_lapse, remember, timing_in, usual_lapse
+from monitor.windows.memory import ArrivalDay, ArrivalMemory, Lapse, follow_lapse, remember, timing_in, usual_lapse
 from monitor.windows.shortfall import Filling, Shortfall
 
 _FEWEST_DAYS, _MOST_DAYS, _ENOUGH_ACTUALS = 9, 60, 1000  # that the usual delay rests on
@@ -18,8 +18,8 @@ _FEWEST_FOR_A_SHARE = 20
 _WEEKEND = 67 * 3600  # from Friday at 17:00 to Monday at noon
 
 
-class Look(NamedTuple):
-    memory: Memory
+class ArrivalCheck(NamedTuple):
+    memory: ArrivalMemory
     shortfall: Shortfall | None = None  # None where nothing can be expected yet
     is_overdue: bool = False
 
@@ -31,7 +31,7 @@ def day_length(settings: SourceSettings) -> float:
 
 def look(
     settings: SourceSettings,
-    memory: Memory,
+    memory: ArrivalMemory,
     series: Series,
     arrivals: Arrivals | None,
     now: float,
@@ -39,12 +39,12 @@ def look(
     end: int | None = None,
     is_firing: bool = False,
     is_muted: bool = False,
-) -> Look:
+) -> ArrivalCheck:
     """Take in what has come since the last look. `end` is the window end so far; the flags are of `overdue`."""
     memory = memory.copy()
     series = series.between(memory.get("normal_from", settings.grid.first), settings.grid.bucket(now) + 1)
     if not len(series.buckets):
-        return Look(memory)
+        return ArrivalCheck(memory)
     today, bucket = int(now // day_length(settings)), settings.bucket.seconds
     if arrivals and not is_muted:
         note(settings, memory, today, histogram(settings.grid, arrivals, series), was_overdue=is_firing)
@@ -53,7 +53,7 @@ def look(
         learn(settings, memory, series, now)
     if not (delay := memory.get("delay")):
         memory.pop("timing", None)
-        return Look(memory)
+        return ArrivalCheck(memory)
     found = None
     if memory["basis"] >= _FEWEST_FOR_A_SHARE:
         ages, final = now - bucket_ends(settings.grid, series.buckets), memory["share"] * series["predictions"]
@@ -67,18 +67,18 @@ def look(
     run = found.run if found else None
     is_overdue = bool(run and run.length > allowed and (not usual or run.certain > usual))
     memory["timing"] = list(_timing(settings, memory, 0 if is_overdue else allowed, now, end))
-    return Look(memory, found, is_overdue)
+    return ArrivalCheck(memory, found, is_overdue)
 
 
-def accept(settings: SourceSettings, memory: Memory, normal_from: int) -> Memory:
+def accept(settings: SourceSettings, memory: ArrivalMemory, normal_from: int) -> ArrivalMemory:
     """Forget what was usual before that bucket."""
     instant, length = settings.grid.start(normal_from), day_length(settings)
     days = [[number, False, rows] for number, _, rows in memory.get("days", []) if number * length >= instant]
-    kept: Memory = {"days": days, "normal_from": normal_from, "since": instant, "is_seeded": True}
+    kept: ArrivalMemory = {"days": days, "normal_from": normal_from, "since": instant, "is_seeded": True}
     return {**kept, "timing": memory["timing"]} if "timing" in memory else kept
 
 
-def note(settings: SourceSettings, memory: Memory, number: int, rows: Floats, *, was_overdue: bool) -> None:
+def note(settings: SourceSettings, memory: ArrivalMemory, number: int, rows: Floats, *, was_overdue: bool) -> None:
     """Add a histogram to that day's, and forget the days that are no longer needed."""
     days = [ArrivalDay(*day) for day in memory.get("days", [])]
     if days and days[-1].number >= number:
@@ -95,7 +95,7 @@ def note(settings: SourceSettings, memory: Memory, number: int, rows: Floats, *,
     memory["days"] = kept[::-1]
 
 
-def learn(settings: SourceSettings, memory: Memory, series: Series, now: float) -> None:
+def learn(settings: SourceSettings, memory: ArrivalMemory, series: Series, now: float) -> None:
     """Compute the usual delay and share anew."""
     today = int(now // day_length(settings))
     days = {number: rows for number, was_overdue, rows in memory.get("days", []) if not was_overdue}
@@ -127,7 +127,7 @@ def weekend_so_far(settings: SourceSettings, now: float) -> float:
     return since_friday if since_friday < _WEEKEND else 0
 
 
-def _allowed_lapse(settings: SourceSettings, memory: Memory, usual: float, now: float) -> float:
+def _allowed_lapse(settings: SourceSettings, memory: ArrivalMemory, usual: float, now: float) -> float:
     """The length up to which a run of lacking buckets is no news: the `usual` one, or more while the model is young."""
     delay, bucket, day = memory["delay"], settings.bucket.seconds, day_length(settings)
     grace = max(bucket / 2, min(300, settings.shortest * bucket / 24))
@@ -144,7 +144,7 @@ def _allowed_lapse(settings: SourceSettings, memory: Memory, usual: float, now: 
     return allowed
 
 
-def _timing(settings: SourceSettings, memory: Memory, lapse: float, now: float, end: int | None) -> Timing:
+def _timing(settings: SourceSettings, memory: ArrivalMemory, lapse: float, now: float, end: int | None) -> Timing:
     """`lapse` is for how long actuals may be absent without that being news."""
     delay, before, window = memory["delay"], timing_in(memory), settings.shortest * settings.bucket.seconds
     slow, grows = age_at(delay, 0.95), settings.actuals_grow or delay["growing"] is not None

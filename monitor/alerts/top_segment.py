@@ -7,7 +7,7 @@ from monitor.config import SourceSettings
 from monitor.metrics.shares import Shares
 
 
-def culprit(settings: SourceSettings, history: History, start: int, end: int) -> str | None:
+def top_segment(settings: SourceSettings, history: History, start: int, end: int) -> str | None:
     """A sentence on the buckets [start, end) against those before them; None if no value stands out."""
     before = max(settings.longest, 4 * (end - start))
     found = []

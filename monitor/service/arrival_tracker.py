@@ -17,9 +17,9 @@ from monitor.source.reader import Source
 from monitor.store.source_store import SourceStore
 from monitor.windows import Windows, actuals_in
 from monitor.windows.arrivals import Arrivals, arrivals_since
-from monitor.windows.memory import Memory
+from monitor.windows.check import ArrivalCheck
+from monitor.windows.memory import ArrivalMemory
 from monitor.windows.seed import seed_buckets, seeded
-from monitor.windows.watch import Look
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ _STRIDES = (5, 11, 13, 17, 19, 29)
 _FEWEST_SPANS, _MOST_SPANS = 14, 200
 
 
-class Watcher:
+class ArrivalTracker:
     """Holds the arrivals that were seen since each model's last look. A look changes what is stored, so it is taken
     only four times a bucket.
     """
@@ -49,10 +49,10 @@ class Watcher:
         tick, self._tick = self._tick, now // min(self.settings.bucket.seconds / 4, 3600)
         return urgent if tick == self._tick else self._stored.model_ids
 
-    def look(self, models: Mapping[str, tuple[AlertState, Windows | None]], now: float) -> dict[str, Look]:
+    def look(self, models: Mapping[str, tuple[AlertState, Windows | None]], now: float) -> dict[str, ArrivalCheck]:
         if not models:
             return {}
-        memories = {name: state.detectors.get("arrivals", Memory()) for name, (state, _) in models.items()}
+        memories = {name: state.detectors.get("arrivals", ArrivalMemory()) for name, (state, _) in models.items()}
         seeds, looks = self._seed(memories, now), {}
         for name, (state, windows) in models.items():
             memory, watched = seeds.get(name, memories[name]), []
@@ -68,7 +68,7 @@ class Watcher:
             )
         return looks
 
-    def _seed(self, memories: Mapping[str, Memory], now: float) -> dict[str, Memory]:
+    def _seed(self, memories: Mapping[str, ArrivalMemory], now: float) -> dict[str, ArrivalMemory]:
         settings, sums = self.settings, self._sums
         if not (settings.actuals.arrived or settings.predictions.arrived) or not settings.predictions.time:
             return {}

@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from monitor.alerts.drift.evidence import TOLERANCE, Demand, Evidence, Figures
+from monitor.alerts.drift.evidence import TOLERANCE, Evidence, Figures, Strictness
 from monitor.alerts.drift.reference import LARGEST_RATIO, Reference, excuses
 from monitor.alerts.drift.signals import ERROR, FRESH, PREDICTED, ROWS, Buckets, lifted, signals
 from monitor.alerts.drift.timescales import Timescales
 from monitor.metrics.sums import Ints, Series
 
-DEMANDS = Demand(3.3, 0.2, 3, 6.1, 0.2), Demand(4.8, 0.5, 3, 5.6, 0.6)  # by test
+STRICTNESS = Strictness(3.3, 0.2, 3, 6.1, 0.2), Strictness(4.8, 0.5, 3, 5.6, 0.6)  # by test
 CLEARLY = 1.15  # times its expected level that the error must be for the fresh error to count
 MATURE = 39  # days of reference: with fewer, the fresh error's slow swings have not been seen
 
 
-def weigh(series: Series, scales: Timescales, ends: Ints, reference: Reference) -> Evidence:
+def model_evidence(series: Series, scales: Timescales, ends: Ints, reference: Reference) -> Evidence:
     """Compare every window at each of the ascending, exclusive `ends` with the reference."""
     windows, start, stop = np.array(scales.windows), int(ends[0]) - scales.windows[-1], int(ends[-1])
     memory = max(2 * scales.day, 6)
@@ -38,7 +38,7 @@ def weigh(series: Series, scales: Timescales, ends: Ints, reference: Reference) 
     # The reference is itself a sample, so its own noise adds to the window's.
     sampling = reference.sampling * (expected_squared / expected[ERROR] ** 2 + 1 / reference.pairs)
     # Growth may sit in a few of the pairs, which then decide the mean.
-    by_test = zip(DEMANDS, (sampling * excuse[ERROR] ** 2, sampling), reference.wander, strict=True)
+    by_test = zip(STRICTNESS, (sampling * excuse[ERROR] ** 2, sampling), reference.wander, strict=True)
     margin = np.array([test.margin(windows / scales.day, pairs, s, w, reference.days) for test, s, w in by_test])
     margin[FRESH] *= (1 + (MATURE / reference.days) ** 4) ** 0.5
 
