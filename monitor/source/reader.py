@@ -40,6 +40,7 @@ class Source:
         self.files = None if settings.common_url else LocalTables(self.database, settings)
         self._inspected_at: float | None = None
         self.may_merge_models = False  # into `(other)`, whose sums only a read of all models gives
+        self.unknown_sums = frozenset[str]()  # which its rows can no longer give, and so are always skipped
 
     def open(self) -> Mapping:
         """Look at the tables if that is due. Call it before each round of reads."""
@@ -105,7 +106,8 @@ class Source:
     ) -> Chunk:
         """The sums of the buckets [start, stop): of `models` at least. The `skipped` sums come out as 0."""
         years = self._years(self.settings.grid.start(start), self.settings.grid.start(stop))
-        return self._sums.read(start, stop, years, models if models and self.can_select(models) else None, skipped)
+        models = models if models and self.can_select(models) else None
+        return self._sums.read(start, stop, years, models, skipped | self.unknown_sums)
 
     def can_select(self, models: frozenset[str] | None) -> bool:
         """Whether a read can, and should, be limited to these models."""

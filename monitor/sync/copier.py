@@ -11,7 +11,6 @@ from monitor.metrics.cells import add_cells
 from monitor.metrics.sums import Cell, CellKey, Chunk, Label
 from monitor.source.changes.tracker import BucketRange
 from monitor.source.queries.newcomers import Newcomers, newcomers
-from monitor.source.queries.training import oldest_training_bucket
 from monitor.source.reader import Source
 from monitor.store import bucket_sums
 from monitor.store.cells import PREDICTIONS, Restatement, StoredCell
@@ -86,7 +85,7 @@ class Copier:
         differing, old = changed(self.sheets, stored, read), self.grid.bucket(now - DAY)
         came = self._newcomers(stored, differing, predicted or (), old)
         self._has_old_predictions |= bool(came) or any(key[1] < old and key not in stored for key in read)
-        holds_scales = bool(differing or read.keys() - stored.keys()) and self._holds_scales(predicted is not None)
+        holds_scales = self._holds_scales(predicted is not None)
         context = ReadContext(now, self.final_at, is_backlog, self.progress.remapped, holds_scales)
         return self.write(restate(self.sheets, stored, read, differing, came, context), labels)
 
@@ -127,18 +126,9 @@ class Copier:
         return lambda share: self._show(f"{doing} {self.settings.name}", share)
 
     def _holds_scales(self, has_news: bool) -> bool:
-        """Whether a series' scale can only have changed through a loss: no row is new, or retention has taken the
-        oldest of the actuals behind it.
-        """
-        progress, until = self.progress, self.settings.scale_until
-        if until is None:
-            return False
-        oldest = oldest_training_bucket(self.source, until)
-        before = None if progress.remapped else progress.training_from
-        if before is not None and (oldest is None or oldest > before):
-            return True
-        progress.training_from = oldest
-        return not (has_news or progress.remapped) and self.source.tracker.is_complete
+        """Whether a series' scale can only have changed through a loss, since no row is new."""
+        is_quiet = not (has_news or self.progress.remapped) and self.source.tracker.is_complete
+        return self.settings.scale_until is not None and is_quiet
 
     def _newcomers(
         self,

@@ -42,6 +42,7 @@ class Updater:
         self._has_read_all, self._just_read = False, []
         self.source.open()
         self._copier.begin_cycle()
+        self._losses.check_training(is_remapped=self._is_remapped)
         self._reach_back(window_end)
         if self.source.files:
             self._follow_files(self.source.files, now)

@@ -12,8 +12,9 @@ from monitor.source.changes.cursor import News
 from monitor.source.changes.restart import advance, restart_watches
 from monitor.source.changes.stamps import StampColumn, stamp_columns
 from monitor.source.db.connection import Database, Rows
-from monitor.source.pairing.actuals import season_reach
 from monitor.source.pairing.join import Scope
+from monitor.source.pairing.periods import gaps_beside
+from monitor.source.pairing.seasons import season_reach
 from monitor.source.schema.fields import Kind, Side
 from monitor.source.schema.names import model_name
 
@@ -122,6 +123,8 @@ class ChangeTracker:
             if bucket is not None and grid.first <= bucket < grid.last
         }
         holds_actuals = side == "a" or not self.scope.mapping.actuals
+        if touched and holds_actuals and settings.actuals.missing is not None:
+            touched |= {(bucket, None) for bucket in gaps_beside(self.database, self.scope, {b for b, _ in touched})}
         if not settings.forecast or not holds_actuals or settings.scale_until is not None:
             return touched
         least, most = season_reach(settings)

@@ -11,10 +11,11 @@ from monitor.base.sql import ONE, ZERO, Sql, constant, divide, only
 from monitor.base.times import EARLIEST
 from monitor.config import SourceSettings
 from monitor.metrics.definition import Pair
-from monitor.source.pairing import actuals
+from monitor.source.pairing import actuals, seasons
 from monitor.source.pairing.join import JoinedRows, Scope
 from monitor.source.pairing.levels import gather_levels
 from monitor.source.pairing.lines import join_totals
+from monitor.source.pairing.periods import filled_periods
 from monitor.source.pairing.repeats import STAMPS, merge_repeats
 from monitor.source.schema.fields import NUMBERS, WEIGHT_LIMIT
 from monitor.source.schema.names import is_model
@@ -58,7 +59,7 @@ def spans_for(settings: SourceSettings, start: float, stop: float) -> Spans:
     if settings.scale_until is not None:
         spans["training"] = (EARLIEST, settings.scale_until)
     elif settings.season:
-        least, most = actuals.season_reach(settings)
+        least, most = seasons.season_reach(settings)
         grid = settings.grid  # whole buckets, since `missing` asks whether a bucket holds an actual
         spans["earlier"] = (grid.start(grid.bucket(start - most)), grid.start(grid.bucket(stop - least - 1e-3) + 1))
     return spans
@@ -100,7 +101,7 @@ def _merge(
         columns |= joined.keys | {"moment": joined.time_column(mapping.time).micros()}
         columns |= {f"key{i}": columns["moment"] for i, part in enumerate(mapping.key) if part.by_bucket}
         if settings.season:
-            columns["position"] = actuals.season_position(settings, joined.time_column(mapping.time))
+            columns["position"] = seasons.season_position(settings, joined.time_column(mapping.time))
     if is_unique or (not merged and not mapping.level and not time_may_move):
         return _complete(scope, _fill(scope, scope.layer(joined.select(columns))))
 
@@ -197,16 +198,16 @@ def _actual(scope: Scope, rows: JoinedRows) -> dict[str, Sql]:
 
 
 def _fill(scope: Scope, rows: FromClause) -> FromClause:
-    """With `missing`, give that value to the predictions without an actual in a bucket that holds some."""
+    """With `missing`, give that value to the predictions without an actual in one of `filled_periods`."""
     if (missing := scope.settings.actuals.missing) is None:
         return rows
-    held = actuals.held_buckets(scope, "pairs")
-    is_filled = and_(rows.c.answered.is_(None), held.c.bucket.is_not(None))
+    held = filled_periods(scope, "pairs")
+    is_filled = and_(rows.c.answered.is_(None), held.c.period.is_not(None))
     columns: dict[str, Sql] = dict(rows.c.items())
     columns["y"] = case((is_filled, constant(missing)), else_=rows.c.y)
     columns["answered"] = case((is_filled, ONE), else_=rows.c.answered)
     filled = select(*(sql.label(name) for name, sql in columns.items()))
-    return filled.select_from(rows.outerjoin(held, held.c.bucket == rows.c.bucket)).cte()
+    return filled.select_from(rows.outerjoin(held, held.c.period == rows.c.bucket)).cte()
 
 
 def _complete(scope: Scope, rows: FromClause) -> Pairs:
