@@ -11,7 +11,7 @@ from sqlalchemy import CTE, and_, case, func, or_, select, union_all
 
 from monitor.base.sql import ONE, ZERO, Sql, constant, divide, only
 from monitor.metrics.sums import Floats, Ints
-from monitor.source.pairing import actuals, totals
+from monitor.source.pairing import actuals, seasons, totals
 from monitor.source.pairing.join import Scope
 from monitor.source.pairing.pairs import Pairs, part_of
 from monitor.source.queries.selection import Selection
@@ -84,10 +84,10 @@ def _entries(selection: Selection, contestants: Sequence[Contestant]) -> CTE:
     entries = select(rows.c.y).where(rows.c.y.is_not(None), or_(*map(holds, contestants)))
     if settings.scale_until is not None:  # MASE does not look a season back then, but the seasonal naive forecast does
         start, stop = selection.spans["pairs"]
-        selection.spans["earlier"] = start - actuals.season_reach(settings)[1], stop
+        selection.spans["earlier"] = start - seasons.season_reach(settings)[1], stop
         known = actuals.filled_actuals(scope, "earlier")
         series = [known.c[name] == rows.c[name] for name in actuals.series_columns(scope)]
-        is_earlier = and_(known.c.position == rows.c.position - actuals.season_step(settings), *series)
+        is_earlier = and_(known.c.position == rows.c.position - seasons.season_step(settings), *series)
         entries, columns["earlier"] = entries.select_from(rows.outerjoin(known, is_earlier)), known.c.y
     return entries.with_only_columns(*(sql.label(name) for name, sql in columns.items())).cte("mm_entries")
 
