@@ -97,7 +97,10 @@ def window_ends(settings: SourceSettings, series: Series, timing: Timing | None 
     pairs, last = series["answered"][scored], np.arange(1, len(scored) + 1)
     first = np.maximum(last - habit_buckets(settings), 0)
     usual = _between(matched * pairs, first, last) / _between(pairs, first, last)
-    return np.union1d(settled, ends[matched >= usual / 2 - 1e-9])
+    counts = matched >= usual / 2 - 1e-9
+    if settings.actuals.missing is not None and counts.any():  # nothing was sold, and a later window counts
+        counts |= (come[scored] == 0) & (ends < ends[counts][-1])
+    return np.union1d(settled, ends[counts])
 
 
 def windows(
