@@ -23,6 +23,9 @@ SCALED = Term(
     looks_back=True,
 )
 
+# With `scale_until`, the sums that rest on the series' scales.
+SUMS_OF_SCALES = frozenset((*SCALED.columns, "reached_back", "own_size", "benchmark_size"))
+
 MASE = Metric("mase", _MASE_HELP, lambda s: s.mean("absolute") / s.mean("naive"), (NAIVE,))
 MASE_PER_SERIES = Metric("mase", _MASE_HELP, lambda s: s.mean("scaled"), (SCALED,))
 

@@ -9,9 +9,14 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import SQLAlchemyError
 
 from monitor.base.drivers import describe
+from monitor.base.errors import StoreError
 from monitor.store.database import Store
 
 _ADVISORY_KEY = "hashtext('model-monitor'), hashtext(current_schema())"
+
+
+class StoreLocked(StoreError):
+    """Another process writes the store."""
 
 
 class Lock:
@@ -82,7 +87,7 @@ def writing(store: Store) -> Iterator[Store]:
     with store:
         store.version()  # refuses a newer one before anything is created beside it
         if not lock.hold():
-            raise store.fault("another model-monitor is writing to it. Stop that one first")
+            raise StoreLocked(f"store {store.title}: another model-monitor is writing to it. Stop that one first")
         try:
             store.migrate()
             yield store

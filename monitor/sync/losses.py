@@ -1,12 +1,15 @@
 """Deciding whether the sums of rows that have vanished from the source still count."""
 
+import logging
 from collections.abc import Mapping
 
 import numpy as np
 
+from monitor.metrics.scaled import SUMS_OF_SCALES
 from monitor.metrics.sums import CellKey
 from monitor.source.changes.tracker import ranges_of
-from monitor.source.pairing.actuals import season_reach
+from monitor.source.pairing.seasons import season_reach
+from monitor.source.queries.training import oldest_training_bucket
 from monitor.store import bucket_sums, losses
 from monitor.store.cells import Loss, Restatement
 from monitor.store.losses import Profile
@@ -14,6 +17,7 @@ from monitor.sync import departures, verdicts
 from monitor.sync.copier import Copier
 from monitor.sync.restate import enter
 
+log = logging.getLogger(__name__)
 LOSS_SECONDS = 15 * 60
 _MARGIN, _NEAR = 200, 24  # in cells, each way from a loss: what is judged with it, and what is first read again
 _BATCH = 5000
@@ -26,6 +30,22 @@ class Losses:
     def __init__(self, copier: Copier) -> None:
         self._copier, self._stored, self._sheets = copier, copier.stored, copier.sheets
         self._settings, self._grid, self._progress = copier.settings, copier.grid, copier.progress
+
+    def check_training(self, *, is_remapped: bool) -> None:
+        """Once the oldest actuals before `scale_until` are gone, the rest would give other scales, so read none."""
+        source, progress, until = self._copier.source, self._progress, self._settings.scale_until
+        if until is None:
+            return
+        oldest, first = oldest_training_bucket(source, until), progress.training_from
+        if is_remapped or first is None or (oldest is not None and oldest <= first):
+            source.unknown_sums, progress.training_from = frozenset(), oldest
+        elif not source.unknown_sums:
+            source.unknown_sums = SUMS_OF_SCALES
+            log.warning(
+                "source %s: the oldest actuals before `scale_until` are gone, so new pairs get no `mase` or `owa`. "
+                "Restore those actuals, or change `scale_until` to scale all pairs anew",
+                self._settings.name,
+            )
 
     def settle(self, now: float, *, at_once: bool, has_read_all: bool) -> int:
         """Judge the models that have a loss which has lasted. Returns the number of buckets that this corrects."""

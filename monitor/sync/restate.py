@@ -102,6 +102,13 @@ def _row_change(
     if newcomers:
         new[:LOOK_BACK], stamped[:LOOK_BACK] = newcomers.new or (0, 0), newcomers.stamped
         stamped[LOOK_BACK] = np.inf if any(newcomers.stamped) else 0
+        if (
+            newcomers.new is None
+            and newcomers.has_own_actuals
+            and min(newcomers.stamped) < max((had - has)[:LOOK_BACK])
+        ):
+            # A revision stamps one table, and a reload replaces most of what it takes. So these are new pairs.
+            new[:LOOK_BACK] = min(newcomers.stamped)
         # Where no older row is left, a few rows are stragglers, and about as many as before are a reload.
         is_all_stamped, are_few = (stamped >= has) & (had > 0), 2 * has < had
         are_stragglers = is_all_stamped & are_few & [newcomers.new is None, newcomers.has_own_actuals, False]

@@ -109,17 +109,19 @@ def _end_of_pattern(gaps: Ints) -> int | None:
 
 
 def _is_share_of_old_rows(rows: Rows, at: Ints) -> bool:
-    """Whether a purge of a tenth or more of the rows explains the hits `at`: where buckets have few rows, it misses
-    some of them by chance. The gaps between the hits must be likely, and the gap after the last must not.
+    """Whether a purge of some of the old rows explains the hits `at`, having missed the other old buckets by chance.
+
+    Each gap before a hit must be likely. It must be unlikely that a delete from all of history spared the new end.
     """
     start = int((rows.live > 0).argmax())
-    if len(at := at[at >= start]) < 4 or np.count_nonzero(np.diff(at) > 1) < 2:
+    if len(at := at[at >= start]) < 3:
         return False
-    share = (rows.had - rows.live)[at].sum() / rows.had[start : at[-1] + 1].sum()
-    before = np.concatenate(([0], rows.had.cumsum()))
-    spared = before[[*at, len(rows.had)]] - before[[start, *(at + 1)]]
-    chances = (1 - share) ** spared  # of each gap
-    return bool(share >= 0.1 and chances[:-1].min() > 0.02 / len(at) and chances[-1] < chances[:-1].min() / 100)
+    before, gone = np.concatenate(([0], rows.had.cumsum())), (rows.had - rows.live)[at].sum()
+    old_rows = before[at[-1] + 1] - before[start]
+    chances = (1 - gone / old_rows) ** (before[at] - before[[start, *(at[:-1] + 1)]])  # of each gap
+    is_even = chances.min() > 0.02 / len(at) and chances[0] >= min(chances[1:].min(), 0.1) and chances[0] > 0.02
+    old_share = old_rows / (before[-1] - before[start])
+    return bool(gone >= old_rows / 30 and is_even and old_share ** (gone - 1) < (1 - old_share) ** 2 / 2)
 
 
 def _share_lost_everywhere(rows: Rows, share: Floats, reach: int) -> float:

@@ -69,6 +69,9 @@ def _judge(sheets: Sheets, profile: Profile, facts: SourceFacts, table: int) -> 
     kept = rows_of(lambda loss: loss.verdict == "retention")
     corrected = rows_of(lambda loss: loss.verdict == "correction")
     live, filled_at = sheets.rows(profile.live)[:, table], profile.filled_at[:, table]
+    if table == ACTUALS:  # those that `missing` fills in are no rows that a purge could have taken
+        filled = live * (profile.live[:, sheets.index["joined"]] == 0)
+        live, lost = live - filled, lost + filled * (lost > 0)
     # A bucket that has been filled only since the loss says nothing of how far the loss went.
     since = min(loss.at for own in profile.losses for loss in own if not loss.verdict)
     last = np.flatnonzero((lost > 0) | ((live > 0) & (filled_at < since))).max()

@@ -6,7 +6,10 @@ from unittest import mock
 
 import pytest
 
+from monitor import config
 from monitor.base.errors import MonitorError
+from monitor.store.database import Store
+from monitor.store.lock import writing
 from tests.orders import FAST, Orders, wait_for_cycles
 from tests.servers import HOST, PASSWORD, PgBouncer, Postgres, Webhook, require, wait_until
 
@@ -50,6 +53,22 @@ def test_a_store_that_cannot_be_written_is_told_and_so_is_its_recovery(project, 
     wait_until(lambda: len(webhook.bodies) > 1)
     assert titles(webhook) == ["FIRING [warning] source_down: s", "RESOLVED [warning] source_down: s"]
     assert daemon.gauges().value("source_up") == 1
+
+
+@pytest.mark.parametrize("fault", ["damaged", "unwritable"])
+def test_a_single_run_tells_of_a_store_that_fails(project, sqlite, webhook, fault):
+    project.configure(top={"notify": [f"json://{HOST}:{webhook.port}"]}, **Orders(sqlite).source()).once()
+    with writing(Store(config.load(project.config).store)) as store:
+        assert (project.call("run", "--once").status, webhook.bodies) == (1, [])  # runs that overlap are no outage
+        with store.connect() as connection:
+            connection.exec_driver_sql(
+                "CREATE TRIGGER no BEFORE UPDATE ON monitor_sources BEGIN SELECT RAISE(ABORT, 'disk is full'); END"
+            )
+    if fault == "damaged":
+        (project.directory / "monitor.db").write_text("no database" * 100)
+    assert project.call("run", "--once").status == 1
+    assert titles(webhook) == ["FIRING [warning] source_down: s"]
+    assert {"damaged": "not a database", "unwritable": "disk is full"}[fault] in webhook.bodies[0]["message"]
 
 
 @pytest.mark.slow

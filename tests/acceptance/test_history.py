@@ -137,6 +137,13 @@ def test_new_rows_hide_no_loss_and_are_not_taken_for_returning_ones(shop):
     assert shop.add([1005], 49, at=lambda i: 1).look().figures() == (726, (720 + 6 * 49) / 726)
 
 
+@pytest.mark.parametrize("tables", ["pa", "a"])
+def test_new_pairs_hide_no_purge_where_keys_are_text(small_shop, tables):
+    text_key = {"key": {"name": "k", "sql": "'k' || id"}}
+    shop = small_shop.start(3, each=10, predictions=P | text_key, actuals=A | text_key).delete("id < 27", tables)
+    assert shop.add([1000, 1001], 49, at=lambda i: 2).look().figures() == (722, (720 + 2 * 49) / 722)
+
+
 def test_a_longer_keep_reads_the_older_rows(shop):
     assert shop.start(40, keep="10d", windows=["24h"]).figures() == (10 * DAY, 1)
     assert shop.configure(keep="200d", windows=["24h"]).look().figures() == (40 * DAY, 1)
@@ -296,6 +303,19 @@ def test_mase_keeps_its_scale_when_new_rows_come_with_the_purge_of_its_actuals(p
         any_db.execute(f"DELETE FROM a WHERE t < {any_db.literal(hour(last))}")
         any_db.insert("a", [(hour(60 + last), 0, last)])
         assert project.once().overall()["m"]["mase"] == approx(1 / 9)  # the changes were 1, 3, … 17
+
+
+def test_no_pair_is_scaled_by_what_a_purge_has_left_of_the_actuals_before_scale_until(project, sqlite):
+    forecasts(project, sqlite, season="1h", scale_until=hour(10).isoformat(), benchmark="naive")
+    sqlite.execute(f"DELETE FROM a WHERE t < {sqlite.literal(hour(4))}")
+    sqlite.insert("p", [("m", hour(60), 90, 2), ("naive", hour(60), 4, 2)])
+    sqlite.insert("a", [(hour(60), 0, 2)])
+    assert "`scale_until` are gone" in " ".join(project.call("run", "--once").err.split())
+    row = project.overall()["m"]
+    assert (row["n"], row["mase"], row["excluded"]["no_scale"]) == (51, approx(1 / 9), 1)
+    assert row["rmae"] == approx(140 / 204)
+    sqlite.insert("a", [(hour(i), i * i, 3) for i in range(4)])
+    assert project.once().overall()["m"]["mase"] == approx(140 / 51 / 9)
 
 
 def test_a_day_keeps_its_total_when_a_purge_takes_some_of_its_lines(project, sqlite):

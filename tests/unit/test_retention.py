@@ -92,6 +92,14 @@ def test_a_random_share_of_all_rows_is_a_correction_in_all_but_a_few_buckets(see
     assert purged(Rows(each - lost, np.zeros(600), lost, np.zeros(600, dtype=bool), spared=4)).sum() <= 3
 
 
+@pytest.mark.parametrize(("start", "stop", "least", "most"), [(0, 7, 0.9, 1), (4, 10, 0, 0.02), (0, 14, 0, 0.15)])
+def test_on_two_weeks_a_fifth_of_the_rows_is_retention_mostly_if_they_are_the_old_ones(start, stop, least, most):
+    is_within = (np.arange(14) >= start) & (np.arange(14) < stop)
+    losses = np.random.default_rng(0).binomial(5, 0.2, (300, 14)) * is_within.astype(float)
+    found = [lost[purged(Rows(5 - lost, np.zeros(14), lost, np.zeros(14, dtype=bool), spared=2))] for lost in losses]
+    assert least <= np.concatenate(found).sum() / losses.sum() <= most
+
+
 @pytest.mark.parametrize(
     ("picture", "is_recent", "expected"),
     [

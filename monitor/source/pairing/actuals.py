@@ -1,68 +1,23 @@
-"""The actuals as time series: which buckets hold some, the actual a season earlier, and each series' scale."""
+"""The actuals as time series: the actual a season earlier, and each series' scale."""
 
-from sqlalchemy import CTE, FromClause, Function, Subquery, and_, case, func, select, true
+from sqlalchemy import FromClause, Function, Subquery, and_, case, func, select, true
 
 from monitor.base.sql import Sql, constant, divide, only
-from monitor.base.times import DAY
-from monitor.config import SourceSettings
-from monitor.source.pairing.join import JoinedRows, Scope
+from monitor.source.pairing.join import Scope
 from monitor.source.pairing.lines import add_up
+from monitor.source.pairing.periods import actual_rows, filled_periods
 from monitor.source.pairing.repeats import STAMPS, merge_repeats
-from monitor.source.schema.fields import Field
-from monitor.source.schema.time_column import MICRO, MONTH_SLOT, TimeColumn
-
-
-def season_months(settings: SourceSettings) -> int:
-    season = settings.season
-    assert season
-    return season.calendar_months if settings.bucket.months else season.months
-
-
-def season_step(settings: SourceSettings) -> Sql:
-    """One season on the scale of `season_position`."""
-    assert settings.season
-    if settings.actuals.aggregate:
-        return constant(float(settings.grid.count(settings.season)))
-    return constant(MICRO * (season_months(settings) * MONTH_SLOT or settings.season.seconds))
-
-
-def season_reach(settings: SourceSettings) -> tuple[float, float]:
-    """The least and the most seconds that lie between an actual and the one a season earlier."""
-    if not settings.season:
-        return 0, 0
-    months, seconds = season_months(settings), settings.season.seconds
-    slack = 6 * DAY if months else 2 * 3600 if settings.grid.follows_calendar else 0
-    return seconds - slack, seconds + slack
-
-
-def _counts_instants(settings: SourceSettings) -> bool:
-    return not settings.grid.follows_calendar and not season_months(settings)
-
-
-def season_position(settings: SourceSettings, column: TimeColumn) -> Sql:
-    assert settings.season
-    if settings.actuals.aggregate:
-        return column.bucket(settings.grid)
-    in_days = settings.grid.follows_calendar and settings.season.seconds % DAY == 0
-    return column.position(settings.grid, months=season_months(settings) > 0, calendar=in_days)
+from monitor.source.pairing.seasons import positions_are_instants, season_position, season_step
 
 
 def series_columns(scope: Scope) -> list[str]:
     return [f"key{i}" for i in range(len(scope.mapping.key)) if i != scope.settings.time_in_key]
 
 
-def held_buckets(scope: Scope, span: str) -> CTE:
-    """The buckets that hold some actual."""
-    rows, time = _actual_rows(scope, span)
-    actual = scope.mapping.actual
-    buckets = rows.select({"bucket": rows.time_column(time).bucket(scope.settings.grid)})
-    return scope.layer(buckets.where(rows.has_actual_row, actual.present(rows.raw(actual))).distinct())
-
-
 def known_actuals(scope: Scope, span: str) -> Subquery:
     """One row for each series and `position` that has an actual's row, with `y` where it is usable."""
     mapping, settings = scope.mapping, scope.settings
-    rows, time = _actual_rows(scope, span)
+    rows, time = actual_rows(scope, span)
     series = series_columns(scope)
     answered = mapping.actual.present(rows.raw(mapping.actual))
     columns = {name: rows.keys[name] for name in series} | {
@@ -85,7 +40,7 @@ def known_actuals(scope: Scope, span: str) -> Subquery:
             .subquery()
         )
     # On a local calendar two instants can share a position; else a unique key leaves nothing to merge.
-    if rows.a is rows.p and mapping.actuals and mapping.actuals_are_unique and _counts_instants(settings):
+    if rows.a is rows.p and mapping.actuals and mapping.actuals_are_unique and positions_are_instants(settings):
         return select(*(listed.c[name] for name in (*series, "position", "answered", "bucket", "y"))).subquery()
     merged = merge_repeats(scope.dialect, listed, [*series, "position"], [])
     y = only(merged.c.conflict.is_(None), merged.c.y).label("y")
@@ -93,17 +48,21 @@ def known_actuals(scope: Scope, span: str) -> Subquery:
 
 
 def filled_actuals(scope: Scope, span: str) -> Subquery:
-    """`known_actuals`, where with `missing` every series has a value at every time that any has."""
+    """`known_actuals`, where with `missing` every series has a value in each of `filled_periods`."""
     known, missing = known_actuals(scope, span), scope.settings.actuals.missing
     if missing is None:
         return known
     series, shared = series_columns(scope), select(known).cte()
-    times = select(shared.c.position).where(shared.c.answered.is_not(None)).distinct().subquery()
+    times = filled_periods(scope, span, by_position=True, listed=True)
     names = select(*(shared.c[name] for name in series), constant(1).label("one")).distinct().subquery()
-    same = and_(shared.c.position == times.c.position, *(shared.c[name] == names.c[name] for name in series))
+    same = and_(shared.c.position == times.c.period, *(shared.c[name] == names.c[name] for name in series))
     y = case((shared.c.answered.is_(None), constant(missing)), else_=shared.c.y).label("y")
     everything = names.join(times, true()).join(shared, same, isouter=True)
-    return select(*(names.c[name] for name in series), times.c.position, y).select_from(everything).subquery()
+    return (
+        select(*(names.c[name] for name in series), times.c.period.label("position"), y)
+        .select_from(everything)
+        .subquery()
+    )
 
 
 def series_scales(scope: Scope) -> Subquery:
@@ -137,20 +96,8 @@ def look_back(scope: Scope, rows: FromClause) -> tuple[FromClause, dict[str, Sql
     source = rows.outerjoin(known, and_(known.c.position == before, *same_series(known)))
     if missing is None:
         return source, {"earlier": known.c.y, "reached_back": known.c.position}
-    others = known_actuals(scope, "earlier")
-    times = select(others.c.position).where(others.c.answered.is_not(None)).distinct().subquery()
-    is_filled = and_(known.c.answered.is_(None), times.c.position.is_not(None))
+    times = filled_periods(scope, "earlier", by_position=True)
+    is_filled = and_(known.c.answered.is_(None), times.c.period.is_not(None))
     earlier = case((is_filled, constant(missing)), else_=known.c.y)
-    reached = func.coalesce(known.c.position, times.c.position)
-    return source.outerjoin(times, times.c.position == before), {"earlier": earlier, "reached_back": reached}
-
-
-def _actual_rows(scope: Scope, span: str) -> tuple[JoinedRows, Field]:
-    """From the actuals' table alone if that has all that is needed, and so also those that nothing predicted."""
-    mapping, position = scope.mapping, scope.settings.time_in_key
-    if position is None or not mapping.actuals:
-        return scope.join([scope.within(mapping.time, span)], [], outer=False), mapping.time
-    part = mapping.key[position]
-    if mapping.actual.side == "a":
-        return scope.alone("a", [scope.within(part.a, span)]), part.a
-    return scope.join([scope.within(part.p, span)], [scope.within(part.a, span)], outer=False), part.a
+    reached = func.coalesce(known.c.position, times.c.period)
+    return source.outerjoin(times, times.c.period == before), {"earlier": earlier, "reached_back": reached}

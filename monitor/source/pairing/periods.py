@@ -1,0 +1,115 @@
+"""The periods in which an absent actual means `missing`: those that hold some actual, and the gaps between them.
+
+Before the first actual and after the last, nothing says that nothing was sold. Nor does a long gap, or one that ends
+in the future: a single row with a stray date would make those.
+"""
+
+import time
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from typing import Any
+
+from sqlalchemy import CTE, Function, Select, func, select, true, union, union_all
+
+from monitor.base.sql import ONE, Sql, constant
+from monitor.base.times import DAY
+from monitor.config import SourceSettings
+from monitor.source.db.connection import Database
+from monitor.source.pairing.join import JoinedRows, Scope
+from monitor.source.pairing.seasons import bucket_step, season_position
+from monitor.source.schema.fields import Field
+from monitor.source.schema.time_column import Bounds, Spans
+
+
+def longest_gap(settings: SourceSettings) -> int:
+    """In buckets, from one actual to the next."""
+    return min(max(settings.grid.covering(60 * DAY), 12), 1000)
+
+
+def actual_rows(scope: Scope, span: str) -> tuple[JoinedRows, Field]:
+    """With their time. From the actuals' table alone if that has all that is needed, so also unpredicted ones."""
+    mapping, position = scope.mapping, scope.settings.time_in_key
+    if position is None or not mapping.actuals:
+        return scope.join([scope.within(mapping.time, span)], [], outer=False), mapping.time
+    part = mapping.key[position]
+    if mapping.actual.side == "a":
+        return scope.alone("a", [scope.within(part.a, span)]), part.a
+    return scope.join([scope.within(part.p, span)], [scope.within(part.a, span)], outer=False), part.a
+
+
+def held_periods(scope: Scope, span: str, *, by_position: bool = False) -> CTE:
+    """Each `bucket` that holds some actual. Its `period` is the bucket again, or each position that has one."""
+    return scope.layer(_actual_times(scope, span, by_position)[0].distinct())
+
+
+def filled_periods(scope: Scope, span: str, *, by_position: bool = False, listed: bool = False) -> CTE:
+    """Each `period` that holds some actual, and one for each bucket in the gaps between those.
+
+    Periods that are `listed`, and not just looked up, must all be real. So where no two actuals lie in adjacent
+    buckets, as with daily ones in hourly buckets, the gaps stay open.
+    """
+    settings, grid = scope.settings, scope.settings.grid
+    held = held_periods(scope, span, by_position=by_position)
+    gaps, steps = _gaps(scope, span, held, by_position), _numbers(longest_gap(settings))
+    start, stop = (scope.bounds.parameter(lambda spans, end=end: grid.bucket(spans[span][end])) for end in (0, 1))  # type: ignore[misc]
+    period = gaps.c.period + steps.c.number * (bucket_step(settings) if by_position else ONE)
+    empty = select(period).select_from(gaps.join(steps, steps.c.number < gaps.c.distance))
+    empty = empty.where(gaps.c.bucket + steps.c.number >= start, gaps.c.bucket + steps.c.number < stop)
+    if listed and not settings.actuals.aggregate:
+        empty = empty.where(gaps.c.shortest <= ONE)
+    return union(select(held.c.period), empty).cte()
+
+
+def gaps_beside(database: Database, scope: Scope, buckets: Collection[int]) -> list[int]:
+    """The empty buckets that new actuals in these buckets may have closed in."""
+    scope, grid = replace(scope, bounds=Bounds()), scope.settings.grid
+    gaps = _gaps(scope, "new", held_periods(scope, "new"), by_position=False)
+    spans = {"new": (grid.start(min(buckets)), grid.start(max(buckets) + 1))}
+    found = database.rows(select(gaps.c.bucket, gaps.c.bucket + gaps.c.distance), scope.bounds.values(spans))
+    return [b for low, high in found if low in buckets or high in buckets for b in range(int(low) + 1, int(high))]
+
+
+class _Neighbours(Bounds):
+    """Adds to a statement's spans the two that lie "before" and "after" one of them."""
+
+    def __init__(self, bounds: Bounds, span: str, seconds: float) -> None:
+        self._bounds, self._span, self._seconds = bounds, span, seconds
+
+    def parameter(self, make: Callable[[Spans], Any]) -> Sql:
+        def around(start: float, stop: float) -> Spans:
+            return {"before": (start - self._seconds, start), "after": (stop, stop + self._seconds)}
+
+        return self._bounds.parameter(lambda spans: make(around(*spans[self._span])))
+
+
+def _gaps(scope: Scope, span: str, held: CTE, by_position: bool) -> CTE:
+    """The last `bucket` and `period` before each gap that reaches into the span, and the `distance` to the next."""
+    settings, most = scope.settings, longest_gap(scope.settings)
+    beside = replace(scope, bounds=_Neighbours(scope.bounds, span, (most + 2) * settings.bucket.seconds))
+    (before, earlier), (after, later) = (_actual_times(beside, side, by_position) for side in ("before", "after"))
+    nearest = before.order_by(earlier.desc()).limit(ONE).cte(), after.order_by(later).limit(ONE).cte()
+    known = union_all(*map(select, (held, *nearest))).cte().c
+    length = Function("lead", known.bucket).over(order_by=known.period) - known.bucket
+    steps = select(known.bucket, known.period, length.label("distance")).cte().c
+    rows = select(*steps, func.min(steps.distance).over().label("shortest")).cte().c
+    present = scope.bounds.parameter(lambda _: settings.grid.bucket(time.time()))
+    is_gap = rows.distance.between(constant(2), constant(most))
+    return scope.layer(select(*rows).where(is_gap, rows.bucket + rows.distance <= present))
+
+
+def _actual_times(scope: Scope, span: str, by_position: bool) -> tuple[Select[Any], Sql]:
+    """Each actual's `bucket` and `period`, and the column that orders them."""
+    (rows, field), actual = actual_rows(scope, span), scope.mapping.actual
+    bucket = rows.time_column(field).bucket(scope.settings.grid)
+    period = season_position(scope.settings, rows.time_column(field)) if by_position else bucket
+    listed = rows.select({"bucket": bucket, "period": period})
+    return listed.where(rows.has_actual_row, actual.present(rows.raw(actual))), rows.raw(field)
+
+
+def _numbers(most: int) -> CTE:
+    """`number` from 1 to at least `most`. No way to generate them works in every database."""
+    digits = union_all(*(select(constant(digit).label("digit")) for digit in range(10))).cte()
+    ones, tens, hundreds = digits.alias(), digits.alias(), digits.alias()
+    number = ONE + ones.c.digit + tens.c.digit * constant(10) + hundreds.c.digit * constant(100)
+    listed = select(number.label("number")).select_from(ones.join(tens, true()).join(hundreds, true()))
+    return listed.where(hundreds.c.digit <= constant(most // 100)).cte()
