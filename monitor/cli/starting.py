@@ -17,7 +17,7 @@ from monitor.cli.options import DEFAULT_CONFIG, Config, Output, SourceName, load
 from monitor.cli.output import Format, emit, write_table
 
 if TYPE_CHECKING:
-    from monitor.setup.finding import CheckResult
+    from monitor.setup.checks.result import CheckResult
 
 
 def _option(metavar: str, text: str) -> Any:
@@ -25,6 +25,7 @@ def _option(metavar: str, text: str) -> Any:
 
 
 def init(
+    context: typer.Context,
     place: Annotated[str, typer.Argument(metavar="URL-or-FILE", help="A database, or a file or pattern of files.")],
     second: Annotated[str | None, typer.Argument(metavar="[URL-or-FILE]", help="The actuals, if elsewhere.")] = None,
     config: Config = DEFAULT_CONFIG,
@@ -48,19 +49,11 @@ def init(
 
     A COLUMN may also be a JSON field, as in payload.eta, or an expression, as in '{sql: seconds / 60.0}'.
     """
-    from monitor.setup.choices import Choices
+    from monitor.setup.guess.choices import Choices
     from monitor.setup.init import initialize
 
-    options = {"predictions-table": predictions_table, "actuals-table": actuals_table, "prediction": prediction}
-    options |= {"actual": actual, "time": time_column, "key": key, "model": model, "timezone": timezone}
-    options |= {
-        "date-format": date_format,
-        "decimal": decimal,
-        "quantile-level": quantile_level,
-        "aggregate": aggregate,
-    }
-    options |= {"week-starts": week_starts, "encoding": encoding, "sheet": sheet}
-    given = {name: value for name, value in options.items() if value is not None}
+    options = {own.opts[0]: context.params[str(own.name)] for own in context.command.params if own.name != "config"}
+    given = {name[2:]: value for name, value in options.items() if name.startswith("--") and value is not None}
     choices = Choices(given, _prompt if sys.stdin and sys.stdin.isatty() else None)
     outcome = initialize([place, *filter(None, [second])], config, choices, time.time())
 

@@ -9,16 +9,16 @@ from zoneinfo import ZoneInfo
 from pydantic import BeforeValidator, Field, TypeAdapter, model_validator
 
 from monitor.base.times import parse_instant
-from monitor.config.values import Misplaced, OneOrMore, Section, TimeText
+from monitor.config.values import InvalidKey, OneOrMore, Section, TimeText
 
 BUILT_IN = ("drift", "inputs", "overdue", "stale", "source_down")
 ALERT_LABELS = ("source", "model", "alert", "severity", "metric", "window", "segment", "value")
 _RESERVED_LABELS = (*ALERT_LABELS, "job", "instance", "alertname", "le", "quantile")
 
 
-def matches(model: str, patterns: Iterable[str]) -> bool:
-    """A name with brackets is no glob for itself, so it also matches as it stands."""
-    return any(model == pattern or fnmatchcase(model, pattern) for pattern in patterns)
+def matches(name: str, patterns: Iterable[str]) -> bool:
+    """Whether a glob matches, or equals the name: one with brackets would not match itself."""
+    return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
 
 
 class Period(Section):
@@ -49,7 +49,7 @@ class AlertOptions(Section):
     def _check_labels(self) -> Self:
         for label in self.labels:
             if label in _RESERVED_LABELS or not re.fullmatch(r"(?!__)[a-zA-Z_][a-zA-Z0-9_]*", label):
-                raise Misplaced(f"labels.{label}", "this name is reserved, or not a valid Prometheus label")
+                raise InvalidKey(f"labels.{label}", "this name is reserved, or not a valid Prometheus label")
         return self
 
 

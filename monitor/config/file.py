@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from monitor.base.errors import ConfigError, did_you_mean
 from monitor.config.settings import Settings
-from monitor.config.values import Misplaced
+from monitor.config.values import InvalidKey
 
 MAX_BYTES, MAX_VALUES, MAX_DEPTH = 1_000_000, 200_000, 20
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)\}")
@@ -54,7 +54,7 @@ def _describe(fault: Any, data: Any) -> str:
     steps = [step for step in fault["loc"] if not str(step).startswith(("<", "["))]
     place = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
     cause = fault.get("ctx", {}).get("error")
-    if isinstance(cause, Misplaced):
+    if isinstance(cause, InvalidKey):
         place += f".{cause.path}"
     message = str(cause) if cause else _MESSAGES.get(fault["type"], fault["msg"].replace("Input should", "must"))
     if found := re.match(r"\.sources\[(\d+)\]\.alerts\[(\d+)\]", place):
@@ -94,9 +94,8 @@ def _parse(content: bytes, file: str) -> Any:
         root = yaml.compose(content, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:  # its own text would quote the line, and so a password
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        hint = (
-            ' Inside [ ] or { }, put "${VAR}" in quotes.' if b"${" in content and "flow" in str(error.context) else ""
-        )
+        is_in_brackets = b"${" in content and "flow" in str(error.context)
+        hint = ' Inside [ ] or { }, put "${VAR}" in quotes.' if is_in_brackets else ""
         raise ConfigError(f"{file}: {line}not valid YAML: {error.problem}.{hint}") from None
     except yaml.YAMLError:
         raise ConfigError(f"{file}: is not text. Save it as UTF-8") from None

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from pydantic import Field, SecretStr, model_validator
 
 from monitor.config.alerts import matches
-from monitor.config.values import Misplaced, OneOrMore, Section
+from monitor.config.values import InvalidKey, OneOrMore, Section
 
 
 class Route(Section):
@@ -25,7 +25,7 @@ class Route(Section):
         if (self.url is None) == (self.webhook is None):
             raise ValueError("needs exactly one of url and webhook")
         if self.webhook is not None and not _is_http(self.webhook.get_secret_value()):
-            raise Misplaced("webhook", "must be an http:// or https:// URL")
+            raise InvalidKey("webhook", "must be an http:// or https:// URL")
         return self
 
     def takes(self, labels: Mapping[str, str]) -> bool:

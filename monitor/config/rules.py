@@ -7,7 +7,7 @@ from pydantic import Discriminator, Field, Tag, model_validator
 from monitor.base.errors import did_you_mean
 from monitor.base.times import Duration
 from monitor.config.alerts import BUILT_IN, AlertOptions, Period, matches
-from monitor.config.values import Misplaced, Number, OneOrMore, Span
+from monitor.config.values import InvalidKey, Number, OneOrMore, Span
 from monitor.metrics import KEYS, Catalog, early
 from monitor.metrics.definition import Metric
 from monitor.metrics.percentiles import is_percentile
@@ -52,15 +52,15 @@ class Rule(AlertOptions):
             found = " and ".join(key for key in ("above", "below", "rises", "falls") if getattr(self, key)) or "none"
             raise ValueError(f"needs either limits (above, below) or changes (rises, falls), but has {found}")
         if self.above and self.below and self.below.value > self.above.value:
-            raise Misplaced("below", "must not exceed `above`: the rule fires outside the band between them")
+            raise InvalidKey("below", "must not exceed `above`: the rule fires outside the band between them")
         if self.name in BUILT_IN:
-            raise Misplaced("name", f'"{self.name}" is a built-in alert. Choose another name')
+            raise InvalidKey("name", f'"{self.name}" is a built-in alert. Choose another name')
         if self.baseline and not self.is_relative:
-            raise Misplaced("baseline", "only a rule with `rises` or `falls` has a baseline")
+            raise InvalidKey("baseline", "only a rule with `rises` or `falls` has a baseline")
         if self.rises and (self.rises.value < 0 or (self.rises.value > 1 and not self.rises.in_percent)):
-            raise Misplaced("rises", "must be a share above the baseline, as in 25% or 0.25")
+            raise InvalidKey("rises", "must be a share above the baseline, as in 25% or 0.25")
         if self.falls and not 0 <= self.falls.value < 1:
-            raise Misplaced("falls", "must be a share below the baseline, under 100%, as in 25% or 0.25")
+            raise InvalidKey("falls", "must be a share below the baseline, under 100%, as in 25% or 0.25")
         return self
 
     @property
@@ -72,21 +72,21 @@ class Rule(AlertOptions):
 
     def find_metric(self, catalog: Catalog) -> Metric:
         if self.metric not in (keys := KEYS + early.KEYS) and not is_percentile(self.metric):
-            raise Misplaced("metric", f'unknown metric "{self.metric}". {did_you_mean(self.metric, keys)}')
+            raise InvalidKey("metric", f'unknown metric "{self.metric}". {did_you_mean(self.metric, keys)}')
         candidates = [metric for metric in (*catalog.metrics, *early.METRICS) if metric.key == self.metric]
         if not candidates:
-            raise Misplaced(
-                "metric", f"{self.metric} needs {_NEEDS.get(self.metric, 'its number among the `percentiles`')}"
-            )
+            needs = _NEEDS.get(self.metric, "its number among the `percentiles`")
+            raise InvalidKey("metric", f"{self.metric} needs {needs}")
         chosen = [metric for metric in candidates if self.interval in (None, metric.interval)]
         if len(chosen) != 1:
             intervals = ", ".join(metric.interval for metric in candidates)
-            raise Misplaced("interval", f"must be one of {intervals}" if intervals else "is for interval_coverage only")
+            message = f"must be one of {intervals}" if intervals else "is for interval_coverage only"
+            raise InvalidKey("interval", message)
         metric = chosen[0]
         if self.rises and metric.noise is None:
-            raise Misplaced("rises", f"a relative rise of {metric.key} has no meaning. Use above or below")
+            raise InvalidKey("rises", f"a relative rise of {metric.key} has no meaning. Use above or below")
         if self.falls and metric.key == "bias":
-            raise Misplaced("falls", "a relative fall of bias has no meaning. Use above and below")
+            raise InvalidKey("falls", "a relative fall of bias has no meaning. Use above and below")
         limits = [limit for limit in (self.above, self.below) if limit]
         if any(limit.in_percent for limit in limits) and not (metric.is_ratio or metric.key == "r2"):
             raise ValueError(f"{metric.key} is not a ratio, so its threshold cannot be a percentage")

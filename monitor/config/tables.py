@@ -4,7 +4,18 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from monitor.config.values import Column, FilePath, Misplaced, OneOrMore, Section, Span, TimeText, Url, Zone
+from monitor.config.values import (
+    Column,
+    FilePath,
+    InvalidKey,
+    OneOrMore,
+    Section,
+    Span,
+    TimeText,
+    Url,
+    Zone,
+    refuse_repeats,
+)
 
 # With a row for each quantile the levels are in the data. These are the intervals whose coverage is then kept.
 _INTERVALS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99)
@@ -38,11 +49,11 @@ class Table(Section):
         if len(self.origins) > 1:
             raise ValueError(f"has both {' and '.join(self.origins)}. Keep one")
         if self.url and not (self.table or self.query):
-            raise Misplaced("url", "needs a `table` or a `query` beside it")
+            raise InvalidKey("url", "needs a `table` or a `query` beside it")
         try:
             "".encode(self.encoding or "utf-8")
         except (LookupError, ValueError):
-            raise Misplaced("encoding", f'"{self.encoding}" is unknown. Write it as cp1252 or utf-16') from None
+            raise InvalidKey("encoding", f'"{self.encoding}" is unknown. Write it as cp1252 or utf-16') from None
         return self
 
 
@@ -87,29 +98,25 @@ class Predictions(Table):
     @model_validator(mode="after")
     def _check_shape(self) -> Self:
         if not self.values:
-            raise Misplaced("value", "is required, or else `models` with a column for each model")
+            raise InvalidKey("value", "is required, or else `models` with a column for each model")
         if self.models and (self.value or self.model):
-            raise Misplaced("models", "stands in place of `value` and `model`. Leave those out")
+            raise InvalidKey("models", "stands in place of `value` and `model`. Leave those out")
         names = [model.name for model in self.models]
         if "" in names or len(set(names)) < len(names):
-            raise Misplaced("models", "each needs a name of its own. Write an expression as {name: …, sql: …}")
+            raise InvalidKey("models", "each needs a name of its own. Write an expression as {name: …, sql: …}")
         if self.quantile_level and self.quantiles:
-            raise Misplaced("quantile_level", "is for a row for each quantile, and `quantiles` for columns. Keep one")
+            raise InvalidKey("quantile_level", "is for a row for each quantile, and `quantiles` for columns. Keep one")
         if self.models[1:] and any("{model}" not in (own.sql or own.name) for own in self.quantiles.values()):
-            raise Misplaced("quantiles", 'must say whose they are, as in {0.05: "{model}-lo-90"}')
-        return self
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
+            raise InvalidKey("quantiles", 'must say whose they are, as in {0.05: "{model}-lo-90"}')
         if not self.origins:
             raise ValueError("needs one of table, query and file")
         if not self.key:
-            raise Misplaced("key", "needs at least one column")
-        if len(set(map(str, self.features))) < len(self.features):
-            raise Misplaced("features", "names a column twice")
+            raise InvalidKey("key", "needs at least one column")
+        refuse_repeats("features", "feature", map(str, self.features))
         for level in self.quantiles:
             if not 0 < level < 1:
-                raise Misplaced("quantiles", f"the level {level:g} is outside (0, 1). Write the 90th percentile as 0.9")
+                advice = "Write the 90th percentile as 0.9"
+                raise InvalidKey("quantiles", f"the level {level:g} is outside (0, 1). {advice}")
         return self
 
 
@@ -122,11 +129,11 @@ class Actuals(Table):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.model_fields_set and not self.value:
-            raise Misplaced("value", "is required")
+            raise InvalidKey("value", "is required")
         if self.aggregate and self.time:
-            raise Misplaced("time", "lines that add up have many times, so `time` must stand under predictions")
+            raise InvalidKey("time", "lines that add up have many times, so `time` must stand under predictions")
         if self.aggregate and not (self.origins or self.key):
-            raise Misplaced("aggregate", "needs the lines' own `table`, `query`, `file` or `key`")
+            raise InvalidKey("aggregate", "needs the lines' own `table`, `query`, `file` or `key`")
         return self
 
 
@@ -138,7 +145,7 @@ class Forecast(Section):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if not self.season and (self.scale_until or not self.benchmark):
-            raise Misplaced("season", "is required, unless `benchmark` stands alone")
+            raise InvalidKey("season", "is required, unless `benchmark` stands alone")
         if self.season and not self.season.seconds:
-            raise Misplaced("season", "must be above 0")
+            raise InvalidKey("season", "must be above 0")
         return self

@@ -2,6 +2,8 @@
 
 import math
 import re
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
@@ -16,12 +18,18 @@ from monitor.base.errors import did_you_mean
 from monitor.base.times import Duration, parse_instant
 
 
-class Misplaced(ValueError):
-    """A fault that a section finds at `path` below itself."""
+class InvalidKey(ValueError):
+    """A fault in the key at `path`, relative to the section that raises it."""
 
     def __init__(self, path: str, message: str) -> None:
         super().__init__(message)
         self.path = path
+
+
+def refuse_repeats(path: str, what: str, names: Iterable[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise InvalidKey(path, f'more than one {what} is named "{name}"')
 
 
 class Section(BaseModel):
@@ -37,12 +45,12 @@ class Section(BaseModel):
             if key not in known:
                 # A line that lacks its colon or its key turns a URL, and its password, into a key.
                 shown = key if re.fullmatch(r"[\w .-]{1,60}", str(key)) else "…"
-                raise Misplaced(shown, f"unknown key. {did_you_mean(str(key), known)}")
+                raise InvalidKey(shown, f"unknown key. {did_you_mean(str(key), known)}")
         return {key: value for key, value in data.items() if value is not None}
 
 
 class Column(Section):
-    """A column by its name, or an expression in `sql`, which `name` then titles as a segment."""
+    """A column by its name, or an expression in `sql`, with `name` as its title."""
 
     name: str = ""
     sql: str = ""
@@ -90,7 +98,7 @@ def parse_amount(value: Any) -> Amount:
     return Amount(number / 100, True) if text.endswith("%") else Amount(number, False)
 
 
-def _zone(value: Any) -> ZoneInfo:
+def parse_zone(value: Any) -> ZoneInfo:
     try:
         return ZoneInfo(_text(value))
     except (ZoneInfoNotFoundError, ValueError, OSError):
@@ -157,7 +165,7 @@ Weekday = Annotated[str, PlainValidator(_weekday)]
 OneOrMore = Annotated[tuple[Item, ...], BeforeValidator(lambda v: v if isinstance(v, list | tuple) else [v])]
 Span = Annotated[Duration, PlainValidator(lambda value: Duration.parse(_text(value)))]
 Number = Annotated[Amount, PlainValidator(parse_amount)]
-Zone = Annotated[ZoneInfo, PlainValidator(_zone)]
+Zone = Annotated[ZoneInfo, PlainValidator(parse_zone)]
 TimeText = Annotated[str, PlainValidator(_time_text)]  # kept as text: its zone is the source's
 Address = Annotated[tuple[str, int], PlainValidator(parse_address)]
 Url = Annotated[URL, PlainValidator(lambda value, info: parse_url(_text(value), _directory(info)))]

@@ -10,20 +10,20 @@ from pathlib import Path
 from monitor.base.errors import MonitorError
 from monitor.config import Settings, SourceSettings
 from monitor.notify.delivery import Notifier
-from monitor.setup import evidence
-from monitor.setup.finding import CheckResult
-from monitor.setup.indexes import check_indexes
-from monitor.setup.learnt import learnt
-from monitor.setup.recent import Recent, look_at_recent
-from monitor.setup.repeated import repeated_keys
-from monitor.setup.useless import useless_features
+from monitor.setup.checks import pairs
+from monitor.setup.checks.features import useless_features
+from monitor.setup.checks.indexes import check_indexes
+from monitor.setup.checks.repeated import repeated_keys
+from monitor.setup.checks.result import CheckResult
+from monitor.setup.checks.stored import departed_rows, usual_delay
+from monitor.setup.recent import RecentRows, look_at_recent
 from monitor.source.queries.crowding import refuse_crowded
 from monitor.source.reader import Source
 from monitor.store.database import Store, versions
 from monitor.store.rename import left_behind
 from monitor.store.source_store import SourceStore
 
-_SECONDS = 3  # that the look at a source's rows may grow for
+_SECONDS = 3  # after which no longer stretch of a source's rows is read
 Stored = tuple[list[str], list[CheckResult]]  # a source's models, and what else the store knows of it
 
 
@@ -56,14 +56,12 @@ def _store(settings: Settings, sources: Sequence[SourceSettings], stored: dict[s
         if version is None and store.is_sqlite and not os.access(Path(store.title).parent, os.W_OK):
             raise store.fault("its folder is missing or cannot be written")
         if version != versions()[-1]:
-            todo = (
-                "holds nothing yet; `run` creates it" if version is None else "is in an older format; `run` upgrades it"
-            )
-            yield CheckResult("store", "ok", f"{store.title} {todo}")
+            state = "is in an older format; `run` upgrades it" if version else "holds nothing yet; `run` creates it"
+            yield CheckResult("store", "ok", f"{store.title} {state}")
             return
         for source in sources:
             own = SourceStore(store, source)
-            stored[source.name] = list(own.model_ids), list(learnt(own))
+            stored[source.name] = list(own.model_ids), [*usual_delay(own), *departed_rows(own)]
         yield from (CheckResult("history", "warning", advice) for advice in left_behind(settings, store))
         yield CheckResult("store", "ok", f"{store.title} fits this configuration")
 
@@ -73,7 +71,7 @@ def _source(settings: SourceSettings, stored_models: list[str], now: float) -> I
         mapping = source.open()
         titles = dict.fromkeys(relation.title for relation in (mapping.predictions, mapping.actuals) if relation)
         yield CheckResult("columns", "ok", f"all found in {' and '.join(titles)}")
-        for caveat in filter(None, [source.database.dialect.caveat]):
+        if caveat := source.database.dialect.caveat:
             yield CheckResult("writers", "warning", caveat)
         for copy in source.files.copies if source.files else ():
             yield from (CheckResult("copy", "warning", advice) for advice in copy.remote.advice)
@@ -95,10 +93,9 @@ def _rows(source: Source, stored_models: list[str], now: float) -> Iterator[Chec
         yield from _pairs(recent)
         longest = source.settings.longest * source.settings.bucket.seconds
         refuse_crowded(source, max(recent.start, recent.stop - longest), recent.stop)
-        models = evidence.models_in(recent)
-        yield CheckResult(
-            "models", "ok", f"{len(models):,}: {', '.join(models[:8])}{', …' * (len(models) > 8)}", len(models)
-        )
+        models = pairs.models_in(recent)
+        listed = ", ".join(models[:8]) + (", …" if models[8:] else "")
+        yield CheckResult("models", "ok", f"{len(models):,}: {listed}", len(models))
         for problem in source.settings.unknown_models(sorted({*models, *stored_models})):
             yield CheckResult("rules", "warning", problem)
     else:
@@ -108,13 +105,13 @@ def _rows(source: Source, stored_models: list[str], now: float) -> Iterator[Chec
     yield CheckResult("time", "warning" if unplaced else "ok", summary, unplaced)
 
 
-def _pairs(recent: Recent) -> Iterator[CheckResult]:
+def _pairs(recent: RecentRows) -> Iterator[CheckResult]:
     if recent.scored:
-        yield evidence.sample_pairs(recent)
-    yield evidence.match_rate(recent)
+        yield pairs.sample_pairs(recent)
+    yield pairs.match_rate(recent)
     if recent.answered:
-        yield evidence.delay(recent)
-    yield from filter(None, [evidence.unusable_values(recent)])
+        yield pairs.delay(recent)
+    yield from filter(None, [pairs.unusable_values(recent)])
     yield from repeated_keys(recent)
     if recent.source.mapping.features:
         yield useless_features(recent)

@@ -6,24 +6,23 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from zoneinfo import available_timezones
 
 from sqlalchemy import URL
 
-from monitor.base.errors import ConfigError, UsageError, did_you_mean
+from monitor.base.errors import ConfigError, UsageError
 from monitor.config import SourceSettings, validate
 from monitor.setup import words
-from monitor.setup.choices import Choices
-from monitor.setup.document import FromEnvironment, entries, write_document
-from monitor.setup.draft import Draft, draft_source
-from monitor.setup.origin import Origin, find_origins, relative
-from monitor.setup.places import Chosen, choose_tables
-from monitor.setup.recent import Recent, look_at_recent
-from monitor.setup.sample import Sample
+from monitor.setup.guess.choices import Choices
+from monitor.setup.guess.document import entries, write_document
+from monitor.setup.guess.draft import Draft, draft_source
+from monitor.setup.guess.origin import FromEnvironment, Origin, find_origins, relative
+from monitor.setup.guess.places import ChosenTables, choose_tables
+from monitor.setup.guess.sample import Sample
+from monitor.setup.recent import RecentRows, look_at_recent
 from monitor.source.db.connection import TimedOut
 from monitor.source.db.dialects import dialect_for
 from monitor.source.files.csv.cells import Ambiguous
-from monitor.source.files.csv.roles import ROW
+from monitor.source.files.usage import ROW
 from monitor.source.reader import Source
 
 _LISTS = ("models", "features")  # written as lists even with one item, as more may follow
@@ -31,21 +30,19 @@ _FILE_OPTIONS = ("date-format", "decimal", "encoding")
 
 
 @dataclass(frozen=True)
-class Written:
+class InitResult:
     guesses: list[tuple[str, str, str]]  # each key's path, value and meaning
     notes: list[str]
-    recent: Recent | None
+    recent: RecentRows | None
     exports: list[str]
     lacks_pairs: bool  # although it has actuals
 
 
-def initialize(places: list[str], path: Path, choices: Choices, now: float) -> Written:
+def initialize(places: list[str], path: Path, choices: Choices, now: float) -> InitResult:
     if path.exists() or path.is_symlink():
-        raise _exists(path)
+        raise UsageError(f"{path}: exists already, and init overwrites nothing. Remove it, or name another with -c")
     if not path.absolute().parent.is_dir():
         raise UsageError(f"{path.parent}: no such folder")
-    if (zone := choices.given.get("timezone", "UTC")) not in available_timezones():
-        raise UsageError(f'--timezone: unknown time zone "{zone}". {did_you_mean(zone, available_timezones())}')
     if choices.given.get("aggregate") not in (None, "", "sum"):
         raise UsageError("--aggregate: must be sum, or '' for none")
     origins = find_origins(places, path.parent)
@@ -60,7 +57,7 @@ def initialize(places: list[str], path: Path, choices: Choices, now: float) -> W
             choices.given[option] = dict(zip(meanings, doubt.choices, strict=True)).get(answer, answer)
 
 
-def _attempt(origins: Sequence[Origin], path: Path, choices: Choices, now: float) -> Written:
+def _attempt(origins: Sequence[Origin], path: Path, choices: Choices, now: float) -> InitResult:
     choices.notes.clear()
     chosen = choose_tables(origins, choices)
     draft = draft_source(chosen, choices)
@@ -82,7 +79,8 @@ def _attempt(origins: Sequence[Origin], path: Path, choices: Choices, now: float
         choices.notes.append("No actuals were found, so only the predictions are watched. --actual names a column.")
     guesses = [entry for entry in entries(source, draft) if not entry[0].endswith("url")]
     lacks_pairs = is_counted and "actuals" in source and not (recent and recent.scored)
-    return Written(guesses, choices.notes, recent, [origin.export for origin in origins if origin.export], lacks_pairs)
+    exports = [origin.export for origin in origins if origin.export]
+    return InitResult(guesses, choices.notes, recent, exports, lacks_pairs)
 
 
 def _with_passwords(keys: dict[str, Any]) -> dict[str, Any]:
@@ -92,54 +90,55 @@ def _with_passwords(keys: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _try(settings: SourceSettings, now: float) -> Recent | None:
+def _try(settings: SourceSettings, now: float) -> RecentRows | None:
     with closing(Source(settings)) as trial:
         trial.open()
         return look_at_recent(trial, now, seconds=2)
 
 
 def _write(path: Path, document: str) -> None:
-    is_new = not path.exists()
     try:
         with path.open("x", encoding="utf-8") as file:
             file.write(document)
     except OSError as error:
-        raise ConfigError(f"{path}: {error.strerror}") if is_new else _exists(path) from None
+        raise ConfigError(f"{path}: {error.strerror}") from None
 
 
-def _source(chosen: Chosen, draft: Draft, directory: Path, choices: Choices) -> dict[str, Any]:
+def _source(chosen: ChosenTables, draft: Draft, directory: Path, choices: Choices) -> dict[str, Any]:
     p, a = chosen.p, chosen.a or chosen.p
-    origin, second = chosen.homes[p.name].origin, chosen.homes[a.name].origin
+    origin, second = chosen.candidates[p.name].origin, chosen.candidates[a.name].origin
     dialect = dialect_for(origin.url if origin.url and origin.url == second.url else URL.create("duckdb"))
 
     def spelled(column: Any, *samples: Sample) -> Any:
+        """A derived column as its expression."""
         if isinstance(column, list):
             return [spelled(own, *samples) for own in column]
         found = (own.derived[column] for own in samples if isinstance(column, str) and column in own.derived)
         return next((derived.spelled(dialect) for derived in found), column)
 
-    def section(sample: Sample, keys: dict[str, Any], *, has_home: bool) -> dict[str, Any]:
-        home, keys = chosen.homes[sample.name], {key: spelled(value, sample) for key, value in keys.items()}
-        if has_home and home.table:
-            keys = {"url": None if home.origin.url == origin.url else _url(home.origin), "table": home.table, **keys}
-        elif has_home and home.origin.file:
+    def section(sample: Sample, keys: dict[str, Any], *, names_table: bool) -> dict[str, Any]:
+        place, keys = chosen.candidates[sample.name], {key: spelled(value, sample) for key, value in keys.items()}
+        if names_table and place.name:
+            own_url = None if place.origin.url == origin.url else place.origin.written_url
+            keys = {"url": own_url, "table": place.name, **keys}
+        elif names_table and place.origin.file:
             spelling = {key.replace("-", "_"): choices.given.get(key) for key in _FILE_OPTIONS}
-            keys = {"file": relative(home.origin.file, directory), "sheet": home.sheet, **spelling, **keys}
+            keys = {"file": relative(place.origin.file, directory), "sheet": place.sheet, **spelling, **keys}
         return {
             key: v[0] if isinstance(v, list) and len(v) == 1 and key not in _LISTS else v
             for key, v in keys.items()
             if v or v == 0
         }
 
-    predictions = section(p, draft.predictions, has_home=True)
+    predictions = section(p, draft.predictions, names_table=True)
     if draft.predictions["key"] == [ROW]:
         predictions["key"] = _row_number(origin, p)
     source = {
         "name": _source_name(origin, p),
-        "url": _url(origin),
-        "timezone": choices.given.get("timezone", "UTC"),
+        "url": origin.written_url,
+        "timezone": choices.zone.key,
         "predictions": predictions,
-        "actuals": section(a, draft.actuals, has_home=a is not p),
+        "actuals": section(a, draft.actuals, names_table=a is not p),
         "segments": spelled(draft.segments, p, a),
         "bucket": draft.cadence.bucket,
         "week_starts": draft.cadence.week_starts,
@@ -147,12 +146,6 @@ def _source(chosen: Chosen, draft: Draft, directory: Path, choices: Choices) -> 
         "forecast": chosen.predicted.benchmark and {"benchmark": chosen.predicted.benchmark},
     }
     return {key: value for key, value in source.items() if value}
-
-
-def _url(origin: Origin) -> str | FromEnvironment:
-    if origin.url and origin.variable:
-        return FromEnvironment(origin.variable, origin.url.render_as_string(hide_password=False))
-    return origin.written_url
 
 
 def _row_number(origin: Origin, p: Sample) -> str | dict[str, str]:
@@ -177,7 +170,3 @@ def _free_store(path: Path) -> str:
     stem = re.sub(r"[^\w.-]+", "_", path.stem)
     names = (f"{stem}{f'-{number}' if number > 1 else ''}.db" for number in range(1, 10_000))
     return "sqlite:///" + next(name for name in names if not (path.parent / name).exists())
-
-
-def _exists(path: Path) -> UsageError:
-    return UsageError(f"{path}: exists already, and init overwrites nothing. Remove it, or name another file with -c")

@@ -16,7 +16,7 @@ _ENOUGH_PAIRS = 100_000
 
 
 @dataclass(frozen=True)
-class Recent:
+class RecentRows:
     source: Source
     start: float
     stop: float
@@ -37,8 +37,8 @@ class Recent:
         return self.source.run(statement, scope, self.start, self.stop)
 
 
-def look_at_recent(source: Source, now: float, seconds: float) -> Recent | None:
-    """None where no row has a time up to now. The stretch grows for about `seconds`."""
+def look_at_recent(source: Source, now: float, seconds: float) -> RecentRows | None:
+    """None where no row has a time up to now. Longer and longer stretches are read, for about `seconds`."""
     grid = source.settings.grid
     newest = source.edge(grid.first, grid.bucket(now) + 1, newest=True)
     if newest is None:
@@ -54,7 +54,7 @@ def look_at_recent(source: Source, now: float, seconds: float) -> Recent | None:
         counts = [func.count(found.rows.c[name]) for name in ("answered", "y", "conflict") if name in found.rows.c]
         statement = select(func.count()).add_columns(*counts)
         total, answered, scored, *conflicts = source.run(statement, scope, *span)[0]
-        recent = Recent(source, *span, first == oldest, total, answered, scored, sum(conflicts))
+        recent = RecentRows(source, *span, first == oldest, total, answered, scored, sum(conflicts))
         # The newest predictions may all still wait for their actuals, so it is pairs that must be enough.
         is_late = time.monotonic() > deadline + (0 if answered else 4 * seconds)
         if recent.is_everything or answered >= _ENOUGH_PAIRS or is_late:

@@ -1,4 +1,4 @@
-"""What the names of tables and columns suggest."""
+"""What the names of tables and columns suggest. The vocabularies hold singulars, as `words` gives them."""
 
 import re
 from collections.abc import Iterable
@@ -40,6 +40,7 @@ ISSUE_TIME = _set(
 )
 REVISION_TIME = _set("updated modified changed revised asof vintage synced")
 WRITE_TIME = _set("inserted ingested ingestion loaded load written arrived received imported etl logged")
+STAMP_TIME = REVISION_TIME | WRITE_TIME
 
 MODEL = _set("model algorithm algo method predictor forecaster estimator")
 VERSION = _set("version ver revision")

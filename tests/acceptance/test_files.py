@@ -130,6 +130,12 @@ def test_ambiguous_time_is_refused_until_its_key_is_set(project, content, value,
     assert_clean(configure(project, **setting))
 
 
+def test_dates_in_digits_with_the_year_last_are_not_taken_for_times_in_1970(project):
+    write(project, "data.csv", timed("12012024", "13012024"))
+    assert all(part in refusal(configure(project), 2) for part in ('"12012024"', "date_format"))
+    assert configure(project, date_format="%d%m%Y").once().overall()["024"]["start"] == "2024-01-12T00:00:00Z"
+
+
 @pytest.mark.parametrize(("decimal", "error"), [(".", 0.034), (",", 34)])
 def test_ambiguous_number_is_refused_until_decimal_is_set(project, decimal, error):
     write(project, "data.csv", numbered("1.234", "1.200", "10", "10"))

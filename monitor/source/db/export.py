@@ -1,4 +1,4 @@
-"""Rows on their way out of a database: as CSV, which DuckDB reads quickly, with each column's type in its words."""
+"""Rows on their way out of a database: as CSV, which DuckDB reads quickly, and each column's type in DuckDB."""
 
 import csv
 import io

@@ -27,11 +27,11 @@ class Login:
 
 
 class SharedServer:
-    """Holds a server's logins, and the line of those who wait for a connection."""
+    """Holds a server's logins, and the queue of those who wait for a connection."""
 
     def __init__(self) -> None:
         self._logins: dict[tuple[URL, float], Login] = {}
-        self._line: deque[object] = deque()  # the first few have a connection
+        self._queue: deque[object] = deque()  # the first few have a connection
         self._changed = threading.Condition()
 
     def join(self, url: URL, timeout: float) -> Login:
@@ -55,15 +55,15 @@ class SharedServer:
         ticket = object()
         try:
             with self._changed:
-                self._line.append(ticket)
-                self._changed.wait_for(lambda: self._line.index(ticket) < MOST_CONNECTIONS)
+                self._queue.append(ticket)
+                self._changed.wait_for(lambda: self._queue.index(ticket) < MOST_CONNECTIONS)
                 others = [other for other in self._logins.values() if other is not login and other.idle]
-                while others and len(self._line) + sum(other.idle for other in others) > MOST_CONNECTIONS:
+                while others and len(self._queue) + sum(other.idle for other in others) > MOST_CONNECTIONS:
                     others.pop().engine.pool.dispose()
             yield
         finally:
             with self._changed:
-                self._line.remove(ticket)
+                self._queue.remove(ticket)
                 self._changed.notify_all()
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from monitor.source.db.export import NULL, NUMERIC, Batch, common_type
-from monitor.source.files.csv.cells import identifier, literal, path_list
-from monitor.source.files.csv.roles import FILE, Role
+from monitor.source.files.local_sql import identifier, literal, path_list
+from monitor.source.files.usage import FILE, Role
 
 _AS_NUMERIC = {Role.KEY: "VARCHAR", Role.LABEL: "VARCHAR", Role.STAMP: "DECIMAL(38, 9)"}  # else a double will do
 
@@ -22,7 +22,7 @@ class CopiedRows:
     def __init__(
         self, connection: Any, view: str, shown: Sequence[str], copied: Sequence[str], roles: Sequence[Role | None]
     ) -> None:
-        """The view's other columns are empty, and serve only to be suggested in messages."""
+        """The view has all `shown` columns, so that messages can suggest them. Only the `copied` ones hold values."""
         self.view, self.table, self._roles = view, f"{view}_rows", roles
         self.types: list[str | None] = [None] * len(roles)
         self.columns = [f"c{position}" for position in range(len(roles))]
@@ -53,20 +53,17 @@ class CopiedRows:
         self._insert(connection, ["fresh", self.table], batches, self.last_change + 1)
 
     def replace(self, connection: Any, old: str) -> int:
-        """Make the `kept` rows that meet the condition equal to the `fresh` ones. Returns how many have gone."""
+        """Replace the rows that meet `old`, which calls the table `kept`, with `fresh`. Returns how many have gone."""
         digest, create = f"hash({', '.join(self.columns)})", "CREATE OR REPLACE TEMP TABLE"
         chosen = f"SELECT rowid AS place, {digest} AS digest FROM {self.table} kept WHERE NOT is_gone AND ({old})"
         connection.execute(f"{create} old AS {chosen}")
         both = f"SELECT digest, -1 AS sign FROM old UNION ALL SELECT {digest}, 1 FROM fresh"
-        if not _count(
-            connection, f"{create} differing AS SELECT digest FROM ({both}) GROUP BY 1 HAVING sum(sign) != 0"
-        ):
+        differing = f"SELECT digest FROM ({both}) GROUP BY 1 HAVING sum(sign) != 0"
+        if not _count(connection, f"{create} differing AS {differing}"):
             return 0
         self.last_change += 1
-        leaving = "rowid IN (SELECT place FROM old WHERE digest IN (FROM differing))"
-        gone = _count(
-            connection, f"UPDATE {self.table} SET is_gone = true, change = {self.last_change} WHERE {leaving}"
-        )
+        mark = f"UPDATE {self.table} SET is_gone = true, change = {self.last_change}"
+        gone = _count(connection, f"{mark} WHERE rowid IN (SELECT place FROM old WHERE digest IN (FROM differing))")
         connection.execute(f"INSERT INTO {self.table} FROM fresh WHERE {digest} IN (FROM differing)")
         return gone
 
@@ -78,7 +75,7 @@ class CopiedRows:
             self._deleted = 0
 
     def _insert(self, connection: Any, tables: Sequence[str], batches: Iterable[Batch], number: int) -> None:
-        """Into the first of the tables. All of them get columns that can hold the values."""
+        """Into the first of the tables. Where a value needs a wider type, the column changes in all of them."""
         options = (
             f"""auto_detect = false, header = false, delim = ',', quote = '"', escape = '"', new_line = '\\n', """
             f"nullstr = {literal(NULL)}, columns = {dict.fromkeys(self.columns, 'VARCHAR')}"

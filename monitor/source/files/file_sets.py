@@ -1,36 +1,20 @@
 """The files that one path or pattern names, as one view in DuckDB."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from monitor.base.errors import SourceError
 from monitor.source.db.connection import Database
-from monitor.source.db.dialects.duckdb import DuckDB
 from monitor.source.db.relations import Relation
 from monitor.source.files import lakes
-from monitor.source.files.csv.roles import FILE, Usage
 from monitor.source.files.listing import FileState, spelled
+from monitor.source.files.local_sql import loading
 from monitor.source.files.parquet import ParquetTable, is_parquet
+from monitor.source.files.usage import FILE, Usage
 
 FileStates = Mapping[Path, FileState]  # by the path that users know each file by
-
-
-@contextmanager
-def loading(database: Database, title: str) -> Iterator[Any]:
-    """DuckDB's own connection. Not through `Database.run`: loading may rightly take longer than a query's `timeout`."""
-    import duckdb
-
-    assert isinstance(database.dialect, DuckDB)
-    try:
-        with closing(database.dialect.connect()) as connection, database.abortable(connection.interrupt):
-            yield connection
-    except OSError as error:
-        raise SourceError(f"{error.filename or title}: {error.strerror}") from None
-    except duckdb.Error as error:
-        raise SourceError(f"{title}: {str(error).splitlines()[0][:300]}") from None
 
 
 class FileSet:
@@ -39,7 +23,7 @@ class FileSet:
     relation: Relation
 
     def __init__(self, database: Database, view: str, pattern: Path, usage: Usage) -> None:
-        from monitor.source.files.csv.table import CsvTable  # needs DuckDB, which only an open database vouches for
+        from monitor.source.files.csv.table import CsvTable  # imports duckdb, which is an extra
 
         self.database, self.view, self.pattern, self.usage = database, view, pattern, usage
         self.title = spelled(pattern)
@@ -52,15 +36,13 @@ class FileSet:
         """Pick up new and rewritten files."""
         states = self.states()
         if set(states.values()) != self._numbers.keys() or not self.note:
-            self.note = {}  # after a failure half-way, the view shows no state of the files
+            self.note = {}  # so that a failure half-way leads to a full read
             self.relation = self.show(states)
             newest = max(state.changed for state in states.values())
             self.note = {"newest": newest, "digest": self._digest(newest)}
 
-    def marks_since(self, note: Mapping[str, Any]) -> list[int] | None:
-        """What the column FILE holds in the rows of added files. None if anything else has changed, since any row of a
-        rewritten file may have.
-        """
+    def numbers_since(self, note: Mapping[str, Any]) -> list[int] | None:
+        """The numbers of the files added since the note. None if a file was rewritten or removed."""
         if note == self.note:
             return []
         if "digest" not in note or self._digest(note["newest"]) != note["digest"]:

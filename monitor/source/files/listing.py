@@ -1,6 +1,6 @@
 """Which files a path or pattern names, on this machine or in an object store."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,16 +51,9 @@ def data_files(pattern: Path, root: Path, found: Iterable[Path]) -> list[Path]:
     """Of the files below `root` that fit the pattern, those that hold data."""
     # Writers keep their markers and unfinished parts under such names: _SUCCESS, _temporary, .part.crc, ~$book.xlsx.
     marks = tuple(mark for mark in (".", "_", "~$") if root == pattern or not pattern.name.startswith(mark))
-    shown = [
-        path
-        for path in found
-        if not any(part.startswith(marks) and "=" not in part for part in path.parts[len(root.parts) :])
-    ]
+    depth = len(root.parts)
+    shown = [path for path in found if not any(own.startswith(marks) and "=" not in own for own in path.parts[depth:])]
     if root != pattern:
         return sorted(shown)
     families = ([path for path in shown if path.name.lower().endswith(suffixes)] for suffixes in _FAMILIES)
     return sorted(next(filter(None, families), []))
-
-
-def folders_of(paths: Sequence[Path]) -> set[Path]:
-    return {folder for parent in {path.parent for path in paths} for folder in (parent, *parent.parents)}

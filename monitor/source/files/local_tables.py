@@ -13,10 +13,10 @@ from monitor.config import SourceSettings, Table
 from monitor.source.db.connection import Database
 from monitor.source.db.relations import Relation
 from monitor.source.files.cache import cache_folder
-from monitor.source.files.csv.cells import literal
-from monitor.source.files.csv.roles import FILE, Usage
-from monitor.source.files.file_sets import FileSet, loading
+from monitor.source.files.file_sets import FileSet
+from monitor.source.files.local_sql import literal, loading
 from monitor.source.files.table_copy import TableCopy
+from monitor.source.files.usage import FILE, Usage
 from monitor.source.schema.fields import Side
 
 Reach = TypeVar("Reach")
@@ -30,7 +30,7 @@ class LocalTables:
     def __init__(self, database: Database, settings: SourceSettings) -> None:
         p, a = settings.predictions, settings.actuals
         groups: list[list[Table]] = [[p], [a]] if a.origins else [[p, a]]
-        self._database, self._overflow = database, ""
+        self._database, self._spill_folder = database, ""
         self._tables = [
             FileSet(database, f"rows{position}", tables[0].file, Usage.of(settings, tables))
             if tables[0].file
@@ -45,20 +45,20 @@ class LocalTables:
 
     @property
     def note(self) -> dict[str, Any]:
-        """Enough to tell later what has changed since now."""
+        """The tables' present state, to be stored and later passed to `changes_since`."""
         return {side: table.note for side, table in zip(_SIDES, self._tables, strict=False)}
 
     def refresh(self) -> bool:
-        """Returns whether the tables must be inspected again, as more has happened than that rows came and went."""
+        """Bring the views up to date. Returns whether their columns may have changed."""
         before = self.note
         if self.copies:
-            self._allow_overflow()
+            self._allow_spilling()
         for table in self._tables:
             table.refresh()
         return self._filters(before) is None
 
     def changes_since(self, note: Mapping[str, Any], reach_of: Callable[[Mapping[Side, Sql]], Reach]) -> Reach | None:
-        """The reach of the rows that have come or gone since the stored note. None if any row may have changed."""
+        """Calls `reach_of` with filters for the rows that came or went since the note. None if any row may have."""
         if (filters := self._filters(note)) is None:
             return None
         copies = [copy for copy in self.copies if filters]
@@ -73,22 +73,22 @@ class LocalTables:
     def close(self) -> None:
         for copy in self.copies:
             copy.database.close()
-        if self._overflow:
-            shutil.rmtree(self._overflow, ignore_errors=True)
+        if self._spill_folder:
+            shutil.rmtree(self._spill_folder, ignore_errors=True)
 
     def _filters(self, note: Mapping[str, Any]) -> dict[Side, Sql] | None:
-        marks = [table.marks_since(note.get(side, {})) for side, table in zip(_SIDES, self._tables, strict=False)]
-        if None in marks:
+        numbers = [table.numbers_since(note.get(side, {})) for side, table in zip(_SIDES, self._tables, strict=False)]
+        if None in numbers:
             return None
-        both = zip(_SIDES, (marks[0], marks[-1]), strict=True)
+        both = zip(_SIDES, (numbers[0], numbers[-1]), strict=True)
         return {side: literal_column(f"{side}.{FILE}").in_(own) for side, own in both if own}
 
-    def _allow_overflow(self) -> None:
-        """Copies that outgrow their share of memory go on in the cache."""
-        folder = cache_folder(Path(self._overflow).name or uuid.uuid4().hex)
-        if not self._overflow:
+    def _allow_spilling(self) -> None:
+        """Let DuckDB spill to the cache. In each cycle, as the folder may have been deleted."""
+        folder = cache_folder(Path(self._spill_folder).name or uuid.uuid4().hex)
+        if not self._spill_folder:
             with loading(self._database, str(folder)) as connection:
                 (threads,) = connection.execute("SELECT current_setting('threads')").fetchone()
                 megabytes = max(_LEAST_MEGABYTES, _MEGABYTES_A_THREAD * threads)
                 connection.execute(f"SET temp_directory = {literal(str(folder))}; SET memory_limit = '{megabytes}MB'")
-            self._overflow = str(folder)
+            self._spill_folder = str(folder)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from monitor.base.errors import SourceError
-from monitor.source.files.csv.cells import identifier, literal, path_list
-from monitor.source.files.csv.roles import FILE, FOLDER, ROW, Usage
 from monitor.source.files.listing import PARQUET, FileState
+from monitor.source.files.local_sql import identifier, literal, path_list
+from monitor.source.files.usage import FILE, FOLDER, ROW, Usage
 
 _MAGIC = b"PAR1"
 _LOCAL, _ZONED, _INT96 = "local", "zoned", "INT96"

@@ -15,7 +15,7 @@ from monitor.source.changes.stamps import StampColumn, stamp_columns
 from monitor.source.db.connection import Database
 from monitor.source.db.export import Batch
 from monitor.source.db.relations import find_relation
-from monitor.source.files.csv.roles import Role, Usage, mentions
+from monitor.source.files.usage import Role, Usage, mentions
 from monitor.source.schema.fields import Kind, Side
 from monitor.source.schema.resolver import resolve_stamp
 from monitor.source.schema.time_column import TimeColumn
@@ -32,13 +32,12 @@ class RemoteTable:
         place = f"{settings.place}.{'predictions' if self.side == 'p' else 'actuals'}"
         self.relation = relation = find_relation(database, table, place)
         self.names = [name for name in relation.columns if usage.role(name.casefold())] or list(relation.columns[:1])
-        self.key = [name for name in self.names if any(_names(part, name) for part in table.key or settings.actual_key)]
+        self.key = [name for name in self.names if any(_uses(part, name) for part in table.key or settings.actual_key)]
         self.field = field = resolve_stamp(database, settings, relation, self.side)
         self.stamps: list[StampColumn] = []  # empty where no `arrived` column can be followed
         if field and field.kind is not Kind.UNKNOWN and self.key:
-            self.stamps = stamp_columns(
-                database, relation, TimeColumn(database.dialect, field, field.sql, (1970, 1970))
-            )
+            column = TimeColumn(database.dialect, field, field.sql, (1970, 1970))
+            self.stamps = stamp_columns(database, relation, column)
         self.roles = [usage.role(name.casefold()) for name in self.names] + [Role.STAMP] * bool(self.stamps)
         self._watches = restart_watches(self.stamps, settings.name)
 
@@ -114,5 +113,5 @@ class RemoteTable:
         return only(self.stamps[0].condition(News(None)), self.stamps[0].sql)
 
 
-def _names(column: Column, name: str) -> bool:
+def _uses(column: Column, name: str) -> bool:
     return mentions(column.sql, name) if column.sql else column.name.casefold() == name.casefold()

@@ -21,8 +21,7 @@ from monitor.source.changes.cursor import News
 from monitor.source.db.connection import Database
 from monitor.source.db.relations import Relation
 from monitor.source.files.copied_rows import CopiedRows
-from monitor.source.files.csv.cells import literal
-from monitor.source.files.file_sets import loading
+from monitor.source.files.local_sql import literal, loading
 from monitor.source.files.remote_table import RemoteTable
 
 _REINSPECT_SECONDS = 600
@@ -41,7 +40,7 @@ class TableCopy:
         assert url
         self.local, self.database = local, Database(url, settings.timeout.seconds)
         self.view, self.settings, self.table = view, settings, table
-        self._identity = ""  # a new one says that any row may have changed; none, that the copy must be filled
+        self._identity = ""  # new with each full copy; empty while one is needed
         self._inspected_at = -math.inf
         self._cursors: dict[str, Any] = {}
         self._ranges: list[News | None] = []  # of this round of the audit; None is for the rows without a usable stamp
@@ -77,8 +76,8 @@ class TableCopy:
             self._rows.show(connection)
         self._inspected_at = inspected_at
 
-    def marks_since(self, note: Mapping[str, Any]) -> list[int] | None:
-        """What the column FILE holds in the rows that have come or gone. None if any row may have changed."""
+    def numbers_since(self, note: Mapping[str, Any]) -> list[int] | None:
+        """The numbers of the changes since the note. None if any row may have changed."""
         if note.get("copy") != self.note["copy"] or note["change"] < self._rows.forgotten:
             return None
         return list(range(note["change"] + 1, self._rows.last_change + 1))

@@ -1,11 +1,11 @@
 """What a column or expression holds, judged from a sample of its values."""
 
+import dataclasses
 import re
 import statistics
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from dataclasses import field as option
 from datetime import date, datetime
 from decimal import Decimal
 from enum import Enum, auto
@@ -23,6 +23,9 @@ Side = Literal["p", "a", "both"]
 ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)? ?(Z|UTC|[+-]\d\d(:?\d\d)?)?)?")
 # Beyond these sizes a square or a quotient overflows, or underflows, which PostgreSQL also refuses.
 VALUE_LIMIT, WEIGHT_LIMIT = 1e100, 1e50
+SMALLEST_EPOCH = 1e8  # in 1973. Smaller numbers are more likely years, periods, or dates in digits
+MONTH_DIGITS = r"(19|20)\d\d(0[1-9]|1[0-2])"
+DAY_DIGITS = MONTH_DIGITS + r"(0[1-9]|[12]\d|3[01])"
 
 
 class Kind(Enum):
@@ -48,18 +51,22 @@ _KIND_WORDS = (
     | {Kind.NUMBER: "numbers", Kind.FLAG: "booleans", Kind.UUID: "UUIDs", Kind.BYTES: "binary values"}
     | {Kind.INSTANT: "timestamps", Kind.LOCAL: "timestamps", Kind.DATE: "dates"}
 )
+_OTHER_WORDS = {"timedelta": "intervals", "time": "clock times", "dict": "JSON objects"}
+_OTHER_WORDS |= dict.fromkeys(("list", "tuple"), "lists")
 
 
 @dataclass(frozen=True)
 class Field:
-    code: str  # SQL, valid where its side's table is named `p` or `a`; where `computed`, it only tells fields apart
+    """A column or expression of one of the two tables, and the kind of value that it holds."""
+
+    code: str  # SQL, in which the tables are `p` and `a`. With `computed`, only a name that tells fields apart
     side: Side
     column: str | None  # the column's name, unless it is an expression
     zone: ZoneInfo
     kind: Kind = Kind.UNKNOWN
     per_second: int = 1  # of an epoch number
     is_decimal: bool = False  # such a number can be too large or too small for a double, and then fail its cast
-    computed: Sql | None = option(default=None, compare=False)
+    computed: Sql | None = dataclasses.field(default=None, compare=False)
 
     @property
     def sql(self) -> Sql:
@@ -92,46 +99,51 @@ class Field:
 
 def classify(field: Field, sample: Sequence[Any], *, is_instant: bool) -> Field:
     """The field with the kind of most of its sample."""
-    kinds = [(value, _kind_of(value)) for value in sample if value is not None and value != ""]
+    kinds = [(value, kind_of(value)) for value in sample if value is not None and value != ""]
     if not kinds:
         return field
     kind = Counter(kind for _, kind in kinds).most_common(1)[0][0]
     if kind in NUMBERS:
         size = statistics.median(abs(float(value)) for value, own in kinds if own is kind)
-        # 1e11 is the year 5138 in seconds, and 1973 in milliseconds.
-        per_second = next((unit for unit in (1, 10**3, 10**6) if size < 1e11 * unit), 10**9)
         is_decimal = any(isinstance(value, Decimal) for value, _ in kinds)
-        return replace(field, kind=kind, per_second=per_second, is_decimal=is_decimal)
+        return replace(field, kind=kind, per_second=units_per_second(size), is_decimal=is_decimal)
     return replace(field, kind=Kind.INSTANT if is_instant else kind)
 
 
+def units_per_second(epoch: float) -> int:
+    """1e11 is the year 5138 in seconds, and 1973 in milliseconds."""
+    return next((unit for unit in (1, 10**3, 10**6) if epoch < 1e11 * unit), 10**9)
+
+
+def is_spreadsheet_day(number: float) -> bool:
+    """Whether it could count the days since 1900."""
+    return 20_000 < number < 80_000
+
+
+def with_alias(sql: str, old: str, new: str) -> str:
+    """A user's expression with `new.` in place of each table alias among the letters `old`, outside text literals."""
+    return re.sub(rf"""('[^']*')|(?<![\w."`])[{old}]\.""", lambda match: match[1] or f"{new}.", sql)
+
+
 def numbers_in(sample: Sequence[Any]) -> list[float]:
-    return [float(value) for value in sample if _kind_of(value) in NUMBERS]
+    return [float(value) for value in sample if kind_of(value) in NUMBERS]
 
 
 def spells_dates(sample: Sequence[Any]) -> bool:
     """Whether numbers are dates like 20240131, which as epoch seconds would all fall in 1970."""
-    pattern = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{2}|\d{4}|\d{6})?"
     values = [str(value) for value in sample if value is not None]
     # Ten digits can also be epoch seconds from 2030 on, but those do not keep to valid months for long.
-    return bool(values) and all(re.fullmatch(pattern, value) for value in values)
+    return bool(values) and all(re.fullmatch(DAY_DIGITS + r"(\d\d){0,3}", value) for value in values)
 
 
 def type_words(value: Any) -> str:
     """What a message calls the type of a value from a driver."""
     if isinstance(value, str) and re.fullmatch(r"[-(]*[$€£¥][\d.,]+\)?|-?[\d., ]+[$€£¥]", value):
         return "money"
-    others = {
-        "timedelta": "intervals",
-        "time": "clock times",
-        "list": "lists",
-        "tuple": "lists",
-        "dict": "JSON objects",
-    }
-    return _KIND_WORDS.get(_kind_of(value)) or others.get(type(value).__name__, f"{type(value).__name__} values")
+    return _KIND_WORDS.get(kind_of(value)) or _OTHER_WORDS.get(type(value).__name__, f"{type(value).__name__} values")
 
 
-def _kind_of(value: Any) -> Kind:
+def kind_of(value: Any) -> Kind:
     if isinstance(value, bool) or value in (b"\0", b"\1"):  # the latter is MySQL's BIT(1)
         return Kind.FLAG
     if isinstance(value, UUID):

@@ -1,4 +1,4 @@
-"""One column of the key on both sides, in a form in which what names the same thing is equal."""
+"""One column of the key on both sides, converted so that two types that name the same thing compare equal."""
 
 import re
 from collections.abc import Sequence
@@ -37,7 +37,7 @@ class KeyPart:
 
 
 def holds_times(p: Field, a: Field, samples: Samples) -> bool:
-    """Text is compared as text, which loses no row, unless it is all times and they are spelled in several ways."""
+    """Whether the key joins by the instant. Two texts do so only if all are times, spelled in several ways."""
     if {p.kind, a.kind} <= {*TEXTS, Kind.UNKNOWN}:
         values = [str(value) for sample in samples for value in sample]
         return all(map(ISO_TIME.fullmatch, values)) and len({re.sub(r"\d", "0", value) for value in values}) > 1

@@ -25,8 +25,8 @@ class Mapping:
     features: tuple[Field, ...]
     prediction_stamp: Field | None
     actual_stamp: Field | None
-    level: Field | None  # with a row for each quantile: its level. `prediction` is then NULL but in the median's row,
-    at_level: Field | None  # and this is each row's own value
+    level: Field | None  # with a row for each quantile, its level. `prediction` is then NULL outside the median's row
+    at_level: Field | None  # and each such row's own value
     adds_lines: bool
 
     @cached_property

@@ -25,7 +25,7 @@ Raw = str | bytes | None
 
 class Limit(NamedTuple):
     most: int
-    excess: str  # the key in the configuration, and what is wrong with its column
+    excess: str  # the message for a column that has more
 
 
 def value_name(raw: Raw) -> str:
@@ -44,7 +44,7 @@ def model_name(parts: tuple[Raw, ...], source: str) -> str:
 
 
 def is_verbatim(name: str) -> bool:
-    """Whether the source is sure to hold this very text."""
+    """Whether a name equals the source's value: nothing in it was escaped or shortened."""
     return len(name) < MAX_LENGTH and not _RESERVED.fullmatch(name) and "␀" not in name and "\\x" not in name
 
 

@@ -17,7 +17,7 @@ from monitor.source.schema.zones import years_of
 _ROWS, _TIMES = constant(50_000), constant(500)
 
 
-def misfit(database: Database, predictions: Relation, field: Field, settings: SourceSettings) -> str | None:
+def period_mismatch(database: Database, predictions: Relation, field: Field, settings: SourceSettings) -> str | None:
     """What is wrong with the predictions' times, judged by most of a sample."""
     first = predictions.select("p", field.sql.label("moment")).limit(_ROWS).subquery()
     distinct = select(first.c.moment).distinct().limit(_TIMES).subquery()

@@ -1,6 +1,5 @@
 """Finding each configured column in the source, and refusing one that cannot serve."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,25 +10,14 @@ from monitor.base.sql import ONE, Sql, constant, only, quoted
 from monitor.config import Column, SourceSettings, Table
 from monitor.source.db.connection import Database, Rejected
 from monitor.source.db.relations import Relation
-from monitor.source.schema import keys, shapes
-from monitor.source.schema.fields import (
-    NUMBERS,
-    TIMES,
-    Field,
-    Kind,
-    Side,
-    classify,
-    numbers_in,
-    spells_dates,
-    type_words,
-)
+from monitor.source.schema import fields, keys, shapes
+from monitor.source.schema.fields import NUMBERS, SMALLEST_EPOCH, TIMES, Field, Kind, Side
 from monitor.source.schema.keys import KeyPart
 from monitor.source.schema.mapping import Mapping
-from monitor.source.schema.periods import misfit
+from monitor.source.schema.periods import period_mismatch
 
 _SAMPLE_ROWS = constant(200)
 _BLANKS = ("", "0000-00-00")  # how imports and MySQL spell NULL
-_SMALLEST_EPOCH = 1e8  # in 1973
 
 
 def resolve(database: Database, settings: SourceSettings, predictions: Relation, actuals: Relation | None) -> Mapping:
@@ -42,11 +30,9 @@ def resolve_stamp(database: Database, settings: SourceSettings, relation: Relati
     return _Resolver(database, settings, relation, relation).stamp(table.arrived, f"{key}.arrived")
 
 
-def _no_actual(like: Field) -> Field:
-    return like.derived("without an actual", cast(null(), String), Kind.UNKNOWN)
-
-
 class _Resolver:
+    """Holds the two tables, and a sample of each field found so far. A `key` is a path in the configuration."""
+
     def __init__(self, database: Database, settings: SourceSettings, p: Relation, a: Relation | None) -> None:
         self.database, self.settings, self.p, self.a = database, settings, p, a
         self.samples: dict[Field, Sequence[Any]] = {}
@@ -54,12 +40,9 @@ class _Resolver:
     def mapping(self) -> Mapping:
         settings, p, a = self.settings, self.settings.predictions, self.settings.actuals
 
-        def optional(column: Column | None, key: str) -> Field | None:
-            return self.field(column, key) if column else None
-
         time = self.time(p.time, "predictions.time") if p.time else self.time(a.time, "actuals.time")
         issued = self.time(p.issued, "predictions.issued") if p.issued else None
-        version = optional(p.version, "predictions.version")
+        version = self.field(p.version, "predictions.version") if p.version else None
         segments = [self.field(column, f"segments[{i}]") for i, column in enumerate(settings.segments)]
         dialect, names = self.database.dialect, [column.name for column in p.models]
         value = self.predicted(p.values, "predictions.models" if names else "predictions.value")
@@ -67,13 +50,14 @@ class _Resolver:
         level = self.level(p.quantile_level) if p.quantile_level else None
         median = only(shapes.is_level(level.sql, 0.5), value.number(dialect, value.sql)) if level else None
         quantiles = [p.for_each_model(column) for _, column in sorted(p.quantiles.items())]
+        no_actual = time.derived("without an actual", cast(null(), String), Kind.UNKNOWN)
         return Mapping(
             predictions=shapes.RowPerModel(**vars(self.p), models=len(names)) if names else self.p,
             actuals=self.a,
             key=tuple(self.key_part(position) for position in range(len(p.key))),
             time=time,
             prediction=value if median is None else value.derived("at the median", median, Kind.NUMBER),
-            actual=self.value(a.value, "actuals.value") if a.value else _no_actual(time),
+            actual=self.value(a.value, "actuals.value") if a.value else no_actual,
             model=(shapes.model_of_row(names, value),) if names else tuple(model),
             breakdowns=(*segments, *filter(None, [version, issued])),
             version=version,
@@ -94,8 +78,8 @@ class _Resolver:
             return self.value(columns[0], key)
         known = [column for column in columns if column.sql or self.p.find(column.name)]
         needed = known if known and key.endswith("quantiles") else columns
-        fields = [self.value(column, key) if column in needed else None for column in columns]
-        return shapes.number_of_row(self.database.dialect, fields)
+        each = [self.value(column, key) if column in needed else None for column in columns]
+        return shapes.number_of_row(self.database.dialect, each)
 
     def level(self, column: Column) -> Field:
         key = "predictions.quantile_level"
@@ -123,16 +107,16 @@ class _Resolver:
         if self.a:
             self.time(columns[1], "actuals.key")
         by_bucket = is_the_time and self.settings.actuals.aggregate is not None
-        if by_bucket and (problem := misfit(self.database, self.p, p, self.settings)):
+        if by_bucket and (problem := period_mismatch(self.database, self.p, p, self.settings)):
             raise self.fault("bucket", f"`aggregate` adds up the lines of each {self.settings.bucket}, but {problem}")
         return KeyPart(p, a, is_time, by_bucket)
 
     def time(self, column: Column | None, key: str) -> Field:
         assert column
         field = self.expect(column, key, (*TIMES, *NUMBERS), "a timestamp, a date, ISO 8601 text or an epoch number")
-        if field.kind in NUMBERS and spells_dates(self.samples[field]):
+        if field.kind in NUMBERS and fields.spells_dates(self.samples[field]):
             raise self.fault(key, f"{column} holds dates as digits: {self.example(field)}. Convert it in `sql`")
-        if field.kind in NUMBERS and max(map(abs, numbers_in(self.samples[field]))) < _SMALLEST_EPOCH:
+        if field.kind in NUMBERS and max(map(abs, fields.numbers_in(self.samples[field]))) < SMALLEST_EPOCH:
             doubt = "too small for epoch times. If they are years, days or periods, convert them with {sql: …}"
             raise self.fault(key, f"{column} holds {self.example(field)}, {doubt}")
         return field
@@ -143,18 +127,21 @@ class _Resolver:
     def value(self, column: Column, key: str) -> Field:
         field = self.field(column, key)
         # Text such as "n/a" may fill most of a column of numbers; those pairs are left out and counted.
-        return field if numbers_in(self.samples[field]) else self.expect(column, key, (*NUMBERS, Kind.FLAG), "a number")
+        return (
+            field
+            if fields.numbers_in(self.samples[field])
+            else self.expect(column, key, (*NUMBERS, Kind.FLAG), "a number")
+        )
 
     def expect(self, column: Column, key: str, kinds: Sequence[Kind], wanted: str) -> Field:
         field = self.field(column, key)
         if field.kind not in (*kinds, Kind.UNKNOWN):
-            hint = "Convert it with {sql: …}"
-            raise self.fault(key, f"{column} holds {self.example(field)}, not {wanted}. {hint}")
+            raise self.fault(key, f"{column} holds {self.example(field)}, not {wanted}. Convert it with {{sql: …}}")
         return field
 
     def example(self, field: Field) -> str:
         value = next(value for value in self.samples[field] if value not in (None, ""))
-        return f"{type_words(value)} such as {str(value)[:40]!r}"
+        return f"{fields.type_words(value)} such as {str(value)[:40]!r}"
 
     def fault(self, key: str, message: str) -> ConfigError:
         return ConfigError(f"{self.settings.place}.{key}: {message}")
@@ -179,7 +166,7 @@ class _Resolver:
             hint = did_you_mean(column.name, [name for relation in relations for name in relation.columns])
             titles = " or ".join(relation.title for relation in relations)
             raise self.fault(key, f'{titles} has no column "{column.name}". {hint}')
-        code = column.sql if self.a else re.sub(r"""('[^']*')|(?<![\w."`])a\.""", lambda m: m[1] or "p.", column.sql)
+        code = column.sql if self.a else fields.with_alias(column.sql, "a", "p")
         failures = []
         for side in sides:
             try:
@@ -205,7 +192,7 @@ class _Resolver:
         if any(isinstance(value, str) and value[:10] in _BLANKS for value in sample):
             is_filled = func.substr(cast(field.sql, String), ONE, constant(10)).not_in(list(map(quoted, _BLANKS)))
             sample, is_instant = self.database.run(lambda connection: read(connection, is_filled))
-        field = classify(field, sample, is_instant=is_instant)
+        field = fields.classify(field, sample, is_instant=is_instant)
         self.samples[field] = sample
         return field
 

@@ -1,3 +1,5 @@
+"""DuckDB: a database file, or our own database in memory for files and copies."""
+
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
@@ -63,6 +65,8 @@ class _Cursor(_Session):
 
 
 class DuckDB(Dialect):
+    """Holds the database in memory, once one is asked for."""
+
     has_indexes = False
     json_value = "json_extract_string(TRY_CAST({column} AS JSON), '{path}')"
     at_clock = (

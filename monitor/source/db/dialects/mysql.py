@@ -1,3 +1,5 @@
+"""MariaDB and MySQL."""
+
 import inspect
 import re
 from collections.abc import Sequence

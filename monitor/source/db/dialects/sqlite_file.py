@@ -98,7 +98,7 @@ class SqliteFile:
         self._is_wal = self._handle.read(19)[18:] == b"\x02"
 
     def _keep_wal_file(self, timeout: float) -> None:
-        """A writer that closes deletes it, unless a reader has this lock."""
+        """Take a reader's lock, without which a writer that closes would delete the -wal file."""
         if sys.platform != "win32":
             import fcntl
 

@@ -1,3 +1,5 @@
+"""Trino, over its HTTP client."""
+
 import json
 import threading
 import time
@@ -32,10 +34,9 @@ class Trino(Dialect):
     current_schema, url_names_schema = "current_schema", True
 
     def engine(self, url: URL, timeout: float) -> Engine:
+        given = str(url.query.get("session_properties", "{}"))
         try:
-            properties = {"query_max_run_time": f"{timeout:g}s"} | json.loads(
-                str(url.query.get("session_properties", {}))
-            )
+            properties = {"query_max_run_time": f"{timeout:g}s"} | json.loads(given)
         except (ValueError, TypeError):
             raise ConfigError('the URL\'s session_properties must be a JSON object, as in {"name":"value"}') from None
         options = {

@@ -1,12 +1,11 @@
 """The cells of some files as text, and the questions that settle how to read them."""
 
-import glob
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from monitor.base.errors import ConfigError
+from monitor.source.files.local_sql import literal
 
 CELLS = "cells"  # the temporary table
 _NULLS = ("na", "n/a", "#n/a", "<na>", "null", "none", "nil", "nat", "missing", "\\n", "-", "--", "–", "—", ".", "?")
@@ -21,19 +20,6 @@ class Ambiguous(ConfigError):
         self.path, self.doubt, self.key, self.choices = path, doubt, key, choices
 
 
-def literal(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"
-
-
-def identifier(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
-
-
-def path_list(paths: Sequence[Path]) -> str:
-    """DuckDB would take a name with brackets for a pattern."""
-    return "[" + ", ".join(literal(glob.escape(str(path))) for path in paths) + "]"
-
-
 @dataclass(frozen=True)
 class Cells:
     """One column. Its `sql` is trimmed text, and NULL where the cell is empty."""
@@ -46,7 +32,7 @@ class Cells:
 
     @property
     def path(self) -> str:
-        """For errors. Files that fail together are loaded apart, until the one to blame is alone."""
+        """For errors. A group of files that fails is split until the faulty one is alone, and so first."""
         return self.titles[0]
 
     @property
@@ -61,9 +47,6 @@ class Cells:
         """A cell that meets the condition."""
         row = self.ask(f"SELECT {self.sql} FROM {self.rows} WHERE {condition} LIMIT 1")
         return str(row[0][0]) if row else None
-
-    def count(self, condition: str) -> int:
-        return int(self.ask(f"SELECT count(*) FROM {self.rows} WHERE {condition}")[0][0])
 
     def by_file(self, condition: str, among: str) -> list[tuple[str, str, int, int]]:
         """For each file with cells that meet the condition: its title, one such cell, and both conditions' counts."""

@@ -11,10 +11,11 @@ from urllib.parse import unquote
 import duckdb
 
 from monitor.base.errors import SourceError
-from monitor.source.files.csv.cells import CELLS, Cells, literal, path_list
+from monitor.source.files.csv.cells import CELLS, Cells
 from monitor.source.files.csv.layout import CsvLayout
 from monitor.source.files.csv.prepare import TextFile, undecodable
-from monitor.source.files.csv.roles import FOLDER, Usage
+from monitor.source.files.local_sql import literal, path_list
+from monitor.source.files.usage import FOLDER, Usage
 
 log = logging.getLogger(__name__)
 _NEVER = "\x01\x02"  # as the null text, so that NULL marks a field that the row lacks
@@ -61,9 +62,8 @@ def _json_rows(connection: Any, files: Sequence[TextFile]) -> tuple[dict[str, st
     keys = f"SELECT unnest(json_keys(json)) AS name, generate_subscripts(json_keys(json), 1) AS place FROM {rows}"
     found = connection.execute(f"SELECT name FROM ({keys}) GROUP BY name ORDER BY min(place), name").fetchall()
     if len(found) > _MOST_KEYS:
-        raise SourceError(
-            f"{files[0].title}: has more than {_MOST_KEYS:,} fields. Each row must be an object of its own"
-        )
+        advice = "Each row must be an object of its own"
+        raise SourceError(f"{files[0].title}: has more than {_MOST_KEYS:,} fields. {advice}")
     pointers = {name: "/" + name.replace("~", "~0").replace("/", "~1") for (name,) in found}
     return {name: f"json_extract_string(json, {literal(own)})" for name, own in pointers.items()}, f" FROM {rows}"
 
@@ -75,7 +75,7 @@ def _csv_rows(files: Sequence[TextFile], layout: CsvLayout) -> tuple[dict[str, s
     is_ragged = " OR ".join([f"{named[-1]} IS NULL", *(f"trim({field}) != ''" for field in beyond)])
     is_lone = f"CASE WHEN f1 = '' THEN concat({', '.join(fields[1:])}) = '' END"
     whole_row = f"concat_ws({literal(layout.separator)}, {', '.join(fields)})"
-    # A row that was cut short has a field that begins with a digit, or no word.
+    # A note has a word, and no field that begins with a digit. Any other short row was cut off.
     is_prose = f"regexp_matches(f0, '\\pL\\pL') AND NOT regexp_matches({whole_row}, '[{layout.separator}][-+]?\\d')"
     faults = (
         f"CASE WHEN {is_ragged} THEN {whole_row} END AS ragged, "
@@ -98,7 +98,7 @@ def _csv_rows(files: Sequence[TextFile], layout: CsvLayout) -> tuple[dict[str, s
 
 
 def _refuse_growing(files: Sequence[TextFile]) -> None:
-    """A last line without its end may have been cut inside a number. Only a writer at work can tell us so."""
+    """A last line without its end may be cut inside a number. So watch for a moment whether such a file grows."""
     sizes = {}
     for file in files:
         before = file.path.stat()
@@ -116,10 +116,8 @@ def _refuse_growing(files: Sequence[TextFile]) -> None:
 def _drop_notes(connection: Any, titles: Sequence[str]) -> None:
     """Lines of prose under a file's last row."""
     last_row = f"(SELECT coalesce(max(rowid), -1) FROM {CELLS} own WHERE own.file = {CELLS}.file AND own.note IS NULL)"
-    dropped = connection.execute(
-        f"DELETE FROM {CELLS} WHERE note IS NOT NULL AND rowid > {last_row} RETURNING file, note"
-    )
-    for file, note in dropped.fetchall()[:1]:
+    delete = f"DELETE FROM {CELLS} WHERE note IS NOT NULL AND rowid > {last_row} RETURNING file, note"
+    for file, note in connection.execute(delete).fetchall()[:1]:
         log.info('%s: notes under the last row, such as "%s", are skipped', titles[file], note[:60])
 
 
@@ -133,7 +131,7 @@ def _refuse_ragged(connection: Any, title: str, width: int) -> None:
 
 
 def _refuse_open_quote(connection: Any, title: str, layout: CsvLayout) -> None:
-    """In any other column, such a quote leaves its row short. In the last, it silently swallows the rows below."""
+    """In the last column, an unclosed quote silently swallows the rows below. Elsewhere it makes its row short."""
     last_rows = connection.execute(f"SELECT max(rowid) + 1, arg_max_null(lines, rowid) FROM {CELLS} GROUP BY file")
     for number, text in last_rows.fetchall():
         first, *below = (text or "").splitlines() or [""]

@@ -4,7 +4,8 @@ import logging
 from dataclasses import replace
 
 from monitor.base.errors import SourceError
-from monitor.source.files.csv.cells import Ambiguous, Cells, literal
+from monitor.source.files.csv.cells import Ambiguous, Cells
+from monitor.source.files.local_sql import literal
 
 log = logging.getLogger(__name__)
 _SPACES = " \u00a0\u202f\u2009'’"
@@ -36,12 +37,8 @@ def shown_mark(cells: Cells, given: str | None) -> str | None:
         mixed = f'{cells.quote(proofs["."])} has a decimal point, and "{proofs[","][:60]}" a decimal comma'
         raise SourceError(f"{cells.path}: {mixed}. Write them all one way")
     if given and _OTHER[given] in proofs:
-        raise Ambiguous(
-            cells.path,
-            f'{cells.quote(proofs[_OTHER[given]])} does not fit `decimal: "{given}"`',
-            "decimal",
-            {_OTHER[given]: "as that number is written"},
-        )
+        doubt = f'{cells.quote(proofs[_OTHER[given]])} does not fit `decimal: "{given}"`'
+        raise Ambiguous(cells.path, doubt, "decimal", {_OTHER[given]: "as that number is written"})
     return next(iter(proofs), None)
 
 
@@ -59,9 +56,8 @@ def number_sql(cells: Cells, mark: str) -> str:
     """NULL for a null spelling. Other text is NaN, so that its pair is left out and counted."""
     narrow = replace(cells, sql=f"translate({cells.sql}, '０１２３４５６７８９．，－', '0123456789.,-')")
     signs = f"CASE WHEN {narrow.matches(_LEDGER_MINUS)} THEN '-' ELSE '' END"
-    plain = (
-        f"{signs} || translate(rtrim({narrow.sql}, '-'), {literal('−' + mark + _OTHER[mark] + _SPACES + '()')}, '-.')"
-    )
+    replaced = literal("−" + mark + _OTHER[mark] + _SPACES + "()")  # by a minus and a point; the rest is dropped
+    plain = f"{signs} || translate(rtrim({narrow.sql}, '-'), {replaced}, '-.')"
     spelled = f"CASE WHEN {narrow.matches(_spelling(mark))} THEN TRY_CAST({plain} AS DOUBLE) END"
     direct = f"TRY_CAST({cells.sql} AS DOUBLE)"
     if mark == ",":
@@ -77,8 +73,7 @@ def report_strays(cells: Cells, number: str) -> None:
     found = cells.by_file(stray, f"isfinite({number})")
     for title, cell, count, numbers in found:
         if count > 1 and not numbers:
-            raise SourceError(
-                f"{title}: {cells.quote(cell)} is not a number, nor is any other. Convert it with {{sql: …}}"
-            )
+            advice = "Convert it with {sql: …}"
+            raise SourceError(f"{title}: {cells.quote(cell)} is not a number, nor is any other. {advice}")
     for title, cell, count, _ in found:
         log.warning("%s: %d cell(s) such as %s are not numbers, and are left out", title, count, cells.quote(cell))

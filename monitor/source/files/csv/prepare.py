@@ -14,8 +14,8 @@ from typing import IO, Any
 from monitor.base.errors import ConfigError, SourceError, did_you_mean
 from monitor.source.files.csv.cells import Ambiguous
 from monitor.source.files.csv.layout import CsvLayout, find_layout, has_layout
-from monitor.source.files.csv.roles import Usage
 from monitor.source.files.listing import JSON, WORKBOOK
+from monitor.source.files.usage import Usage
 
 _HEAD_CHARACTERS, _HEAD_ROWS = 500_000, 60
 
@@ -79,9 +79,8 @@ def _write_sheet(title: str, path: Path, usage: Usage, target: Path) -> Path:
         with calamine.load_workbook(path) as book:
             sheets = [own for own in book.sheets_metadata if own.typ == calamine.SheetTypeEnum.WorkSheet]
             if usage.sheet and usage.sheet not in book.sheet_names:
-                raise ConfigError(
-                    f'{title}: has no sheet "{usage.sheet}". {did_you_mean(usage.sheet, book.sheet_names)}'
-                )
+                hint = did_you_mean(usage.sheet, book.sheet_names)
+                raise ConfigError(f'{title}: has no sheet "{usage.sheet}". {hint}')
             shown = [own.name for own in sheets if own.visible == calamine.SheetVisibleEnum.Visible]
             name = usage.sheet or _likely_sheet(title, book, shown, usage)
             rows = _rows_of(book.get_sheet_by_name(name, load_merged_cells=True))
@@ -89,9 +88,8 @@ def _write_sheet(title: str, path: Path, usage: Usage, target: Path) -> Path:
         raise SourceError(f"{title}: cannot be read as a workbook: {error}. Is it still being written?") from None
     with target.open("w", encoding="utf-8", newline="") as file:
         # A workbook has no integers, and the id 106 must not become 106.0.
-        csv.writer(file).writerows(
-            [int(c) if isinstance(c, float) and c.is_integer() else c for c in row] for row in rows
-        )
+        cells = ([int(c) if isinstance(c, float) and c.is_integer() else c for c in row] for row in rows)
+        csv.writer(file).writerows(cells)
     return target
 
 

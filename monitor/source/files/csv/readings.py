@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from monitor.source.files.csv import numbers, times
 from monitor.source.files.csv.cells import Ambiguous, Cells
-from monitor.source.files.csv.roles import Role, Usage
+from monitor.source.files.usage import Role, Usage
 
 TEXT, WHOLE, NUMBER, DATE, LOCAL, INSTANT = "VARCHAR", "BIGINT", "DOUBLE", "DATE", "TIMESTAMP", "TIMESTAMPTZ"
 Readings = dict[str, str]  # SQL by the type that it gives
@@ -13,19 +13,22 @@ _CODE = r"[-+]?0\d+|\d{19,}"  # digits that a number would not keep
 
 
 @dataclass
-class Habits:
-    """What files have proved of their spelling."""
+class Spelling:
+    """The decimal marks, and the orders of day and month, that some cell has proved."""
 
     marks: set[str] = field(default_factory=set)
     orders: set[str] = field(default_factory=set)
 
 
-class Reader:
-    """A column that proves nothing itself follows the rest of its files, and then the other files, if those agree."""
+class ColumnReader:
+    """Holds the spelling that these files have proved, and that of the other files.
 
-    def __init__(self, usage: Usage, separator: str, others: Collection[Habits]) -> None:
-        self.usage, self.separator, self.habits = usage, separator, Habits()
-        self.others = Habits({m for h in others for m in h.marks}, {o for h in others for o in h.orders})
+    An ambiguous column follows the former, or else the latter.
+    """
+
+    def __init__(self, usage: Usage, separator: str, others: Collection[Spelling]) -> None:
+        self.usage, self.separator, self.proved = usage, separator, Spelling()
+        self.others = Spelling({m for own in others for m in own.marks}, {o for own in others for o in own.orders})
 
     def read(self, columns: dict[str, Cells]) -> dict[str, Readings]:
         found, doubtful = {}, []
@@ -34,7 +37,7 @@ class Reader:
                 found[name] = self._column(cells, self.usage.role(name), None, None)
             except Ambiguous:
                 doubtful.append(name)
-        mark, order = _only(self.habits.marks or self.others.marks), _only(self.habits.orders or self.others.orders)
+        mark, order = _only(self.proved.marks or self.others.marks), _only(self.proved.orders or self.others.orders)
         return found | {name: self._column(columns[name], self.usage.role(name), mark, order) for name in doubtful}
 
     def _column(self, cells: Cells, role: Role | None, mark: str | None, order: str | None) -> Readings:
@@ -53,25 +56,21 @@ class Reader:
         if role is Role.STAMP:
             return self._numbers(cells, mark) if cells.all_match(numbers.ANY_NUMBER) else self._times(cells, order)
         # Another file may hold text in this column, so the text is kept too.
-        if cells.all_match(numbers.ANY_NUMBER):
-            if cells.first(cells.matches(_CODE)):
-                return text
-            if cells.all_match(r"-?\d+"):
-                return text | {WHOLE: f"TRY_CAST({cells.sql} AS BIGINT)"}
-            return text | self._numbers(cells, mark)
+        if cells.all_match(r"0|-?[1-9]\d{0,17}"):
+            return text | {WHOLE: f"TRY_CAST({cells.sql} AS BIGINT)"}
+        if cells.all_match(numbers.ANY_NUMBER) or (role is Role.UNKNOWN and _has_mostly_numbers(cells)):
+            return text if cells.first(cells.matches(_CODE)) else text | self._numbers(cells, mark)
         if cells.all_match(times.ISO_DATE):
             return text | {DATE: f"TRY_CAST({cells.sql} AS DATE)"}
         if (role is Role.UNKNOWN and times.looks_like_times(cells, self.usage.date_format)) or cells.all_match(
             times.ISO_TIME
         ):
             return text | self._times(cells, order)
-        if role is Role.UNKNOWN and cells.count(cells.matches(numbers.ANY_NUMBER)) > 0.7 * cells.count("true"):
-            return text if cells.first(cells.matches(_CODE)) else text | self._numbers(cells, mark)
         return text
 
     def _numbers(self, cells: Cells, known_mark: str | None) -> Readings:
         if shown := numbers.shown_mark(cells, self.usage.decimal):
-            self.habits.marks.add(shown)
+            self.proved.marks.add(shown)
         mark = self.usage.decimal or shown or known_mark or numbers.assumed_mark(cells, self.separator)
         sql = numbers.number_sql(cells, mark)
         numbers.report_strays(cells, sql)
@@ -81,8 +80,14 @@ class Reader:
         found = times.read_times(cells, self.usage.date_format, known_order)
         times.report_unread(cells, found)
         if found.order:
-            self.habits.orders.add(found.order)
+            self.proved.orders.add(found.order)
         return {kind: sql for kind, sql in ((LOCAL, found.local), (INSTANT, found.instant)) if sql}
+
+
+def _has_mostly_numbers(cells: Cells) -> bool:
+    """Judged by the first cells, for `init`."""
+    is_number = f"({cells.matches(numbers.ANY_NUMBER)} IS TRUE)::INT"
+    return bool(cells.ask(f"SELECT avg({is_number}) > 0.7 FROM (FROM {cells.rows} LIMIT 10000)")[0][0])
 
 
 def _only(values: set[str]) -> str | None:

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from monitor.base.errors import ConfigError, SourceError
-from monitor.source.files.csv.cells import CELLS, Ambiguous, identifier, literal
+from monitor.source.files.csv.cells import CELLS, Ambiguous
 from monitor.source.files.csv.load import folder_columns, load_cells
 from monitor.source.files.csv.prepare import TextFile, prepare
-from monitor.source.files.csv.readings import DATE, INSTANT, LOCAL, NUMBER, TEXT, WHOLE, Habits, Reader
-from monitor.source.files.csv.roles import FILE, ROW, Role, Usage
+from monitor.source.files.csv.readings import DATE, INSTANT, LOCAL, NUMBER, TEXT, WHOLE, ColumnReader, Spelling
 from monitor.source.files.listing import FileState
+from monitor.source.files.local_sql import identifier, literal
+from monitor.source.files.usage import FILE, ROW, Role, Usage
 
 _ROW_BITS = 36
 _GROUP_BYTES = 8 << 20
@@ -25,12 +26,15 @@ class _Loaded:
     state: FileState
     names: dict[str, str]  # as the file spells them, by their casefolded form
     types: dict[str, frozenset[str]]
-    habits: Habits
-    is_json: bool  # and so may leave out a field that has no value yet
+    spelling: Spelling
+    is_json: bool  # which may leave out a field that has no value yet
 
 
 class CsvTable:
-    """A column is stored once for each type that a file gave it, so that the order of loading decides nothing."""
+    """Holds what is known of each loaded file, and the names of the stored columns.
+
+    A column is stored once for each type that a file gave it, so that the order of loading decides nothing.
+    """
 
     def __init__(self, name: str, usage: Usage) -> None:
         self.table, self.usage = f"{name}_rows", usage
@@ -62,13 +66,13 @@ class CsvTable:
                 files.append(prepare(title, states[title].path, self.usage, scratch, likely))
             doubtful = [own for group in _groups(files) for own in self._load_apart(connection, group, states, None)]
             for group in doubtful:
-                self._load_apart(connection, group, states, [file.habits for file in self._files.values()])
+                self._load_apart(connection, group, states, [file.spelling for file in self._files.values()])
         return self._query()
 
     def _load_apart(
-        self, connection: Any, files: Sequence[TextFile], states: Mapping[str, FileState], others: list[Habits] | None
+        self, connection: Any, files: Sequence[TextFile], states: Mapping[str, FileState], others: list[Spelling] | None
     ) -> list[Sequence[TextFile]]:
-        """Together, or in halves where they differ or one is at fault. Returns those that need the `others`' habits."""
+        """Load them together, or in halves where that fails. Without `others`, returns the ambiguous groups."""
         try:
             self._load(connection, files, states, others or [])
         except (ConfigError, SourceError) as error:
@@ -81,10 +85,10 @@ class CsvTable:
         return []
 
     def _load(
-        self, connection: Any, files: Sequence[TextFile], states: Mapping[str, FileState], others: list[Habits]
+        self, connection: Any, files: Sequence[TextFile], states: Mapping[str, FileState], others: list[Spelling]
     ) -> None:
         names, cells = load_cells(connection, files, self.usage)
-        reader = Reader(self.usage, files[0].layout.separator if files[0].layout else ",", others)
+        reader = ColumnReader(self.usage, files[0].layout.separator if files[0].layout else ",", others)
         readings = reader.read(cells)
         first, self._next_number = self._next_number, self._next_number + len(files)
         values = [f"(({first} + file) << {_ROW_BITS}) + rowid AS position"]
@@ -93,7 +97,7 @@ class CsvTable:
         connection.execute(f"INSERT INTO {self.table} BY NAME SELECT {', '.join(values)} FROM {CELLS}")
         types = {name: frozenset(ways) for name, ways in readings.items() if ways}
         for number, file in enumerate(files, first):
-            self._files[file.title] = _Loaded(number, states[file.title], names, types, reader.habits, not file.layout)
+            self._files[file.title] = _Loaded(number, states[file.title], names, types, reader.proved, not file.layout)
 
     def _column(self, connection: Any, name: str, kind: str) -> str:
         if (name, kind) not in self._stored:

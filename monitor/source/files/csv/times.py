@@ -8,7 +8,9 @@ from functools import lru_cache
 from itertools import product
 
 from monitor.base.errors import ConfigError, SourceError
-from monitor.source.files.csv.cells import CELLS, Ambiguous, Cells, literal
+from monitor.source.files.csv.cells import CELLS, Ambiguous, Cells
+from monitor.source.files.local_sql import literal
+from monitor.source.schema.fields import DAY_DIGITS, MONTH_DIGITS, SMALLEST_EPOCH, is_spreadsheet_day, units_per_second
 
 log = logging.getLogger(__name__)
 EPOCH, SPREADSHEET = "epoch", "spreadsheet"  # values of `date_format` for times that are numbers
@@ -16,21 +18,18 @@ ISO_DATE = r"\d{4}-\d\d-\d\d"
 _CLOCK = r"[T ]\d\d:\d\d(:\d\d(\.\d+)?)?"
 _ISO_LOCAL, _ISO_INSTANT = f"{ISO_DATE}({_CLOCK})?", rf"{ISO_DATE}{_CLOCK}(Z|[-+]\d\d(:?\d\d)?)"
 ISO_TIME = f"{_ISO_LOCAL}|{_ISO_INSTANT}"
-NUMERIC = r"-?\d+([.,]\d+)?([eE]\+?\d+)?"
-_DIGITS = r"(19|20)\d\d(0[1-9]|1[0-2])"
-_DAY_DIGITS = _DIGITS + r"(0[1-9]|[12]\d|3[01])"
+_NUMERIC = r"-?\d+([.,]\d+)?([eE]\+?\d+)?"
 _DIGIT_FORMATS = {
-    _DIGITS: "%Y%m",
-    _DAY_DIGITS: "%Y%m%d",
-    _DAY_DIGITS + r"([01]\d|2[0-3])": "%Y%m%d%H",
-    _DAY_DIGITS + r"\d{4}": "%Y%m%d%H%M",
-    _DAY_DIGITS + r"\d{6}": "%Y%m%d%H%M%S",
+    MONTH_DIGITS: "%Y%m",
+    DAY_DIGITS: "%Y%m%d",
+    DAY_DIGITS + r"([01]\d|2[0-3])": "%Y%m%d%H",
+    DAY_DIGITS + r"\d{4}": "%Y%m%d%H%M",
+    DAY_DIGITS + r"\d{6}": "%Y%m%d%H%M%S",
 }
 _SHORT_DATE = r"\d{1,2}[-/.]\d{1,2}[-/.]\d{2,4}\b.*"
 _DATE = r"\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}"
 _SPAN = rf"(.*\d:\d\d\S*(?: [AP]M)?)(?: \(\w+\))? [-–] .*\d.*|({_DATE}) [-–] {_DATE}|({ISO_DATE}[^/]*)/{ISO_DATE}.*"
 _WEEK = r"(\d{4})-?W(\d\d)"
-_EARLIEST_EPOCH = 1e7  # smaller numbers count years, days or periods
 
 _MONTHS = ("%b", "%B")
 _PLAIN_DATES = (
@@ -69,13 +68,13 @@ def read_times(cells: Cells, given: str | None, known_order: str | None) -> Time
     elif cells.all_match(_ISO_INSTANT):
         return Times(instant=f"TRY_CAST({cells.sql} AS TIMESTAMPTZ)")
     cells = _starts(cells)
-    if cells.first(cells.matches(NUMERIC)) and cells.all_match(NUMERIC + r"|\D*"):
+    if cells.first(cells.matches(_NUMERIC)) and cells.all_match(_NUMERIC + r"|\D*"):
         return _from_numbers(cells, given)
     return _from_text(cells, given if given and "%" in given else None, known_order)
 
 
 def report_unread(cells: Cells, times: Times) -> None:
-    """A stray cell costs its row. Many, or one that puts the order of day and month in doubt, cost the file."""
+    """Warn of a few unreadable cells. Refuse a file with many, or one that puts the order of day and month in doubt."""
     unread = f"CASE WHEN {times.is_unread} THEN NOT {cells.is_null} END"
     found = cells.by_file(unread, f"NOT {cells.is_null}")
     doubtful = cells.first(f"CASE WHEN {cells.matches(_SHORT_DATE)} THEN {unread} END") if found else None
@@ -106,7 +105,7 @@ def looks_like_times(cells: Cells, given: str | None) -> bool:
     """Judged by most of the first cells."""
     head = replace(cells, rows=f"(FROM {CELLS} WHERE NOT {cells.is_null} LIMIT 20)")
     first = [cell for (cell,) in cells.ask(f"SELECT {_starts(head).sql} FROM {head.rows}")]
-    texts = [cell for cell in first if not re.fullmatch(NUMERIC, cell)]
+    texts = [cell for cell in first if not re.fullmatch(_NUMERIC, cell)]
     times = [cell for cell in texts if (given and _fits(cell, given)) or _formats_for(_neutral(cell))]
     return 2 * len(times) > len(first)
 
@@ -134,15 +133,15 @@ def _from_numbers(cells: Cells, given: str | None) -> Times:
         raise SourceError(f'{cells.path}: the files count the column "{cells.name}" in different units')
     if given == SPREADSHEET and size < 1e6:
         return Times(local=f"try(TIMESTAMP '1899-12-30' + to_seconds(round({number} * 86400)))")
-    if given != EPOCH and (20_000 < size < 80_000 or 1900 < size < 2100):
+    if given != EPOCH and (is_spreadsheet_day(size) or 1900 < size < 2100):
         likely = {"%Y": "a year"} if size < 2100 else {SPREADSHEET: "days since 1900"}
         doubt = f"{cells.quote(cells.first(f'{number} IS NOT NULL'))} is a number that can be read as two times"
         raise Ambiguous(cells.path, doubt, "date_format", likely | {EPOCH: "seconds since 1970"})
-    if given != EPOCH and size < _EARLIEST_EPOCH:
+    if given != EPOCH and size < SMALLEST_EPOCH:
         example = cells.quote(cells.first(f"{number} IS NOT NULL"))
-        raise ConfigError(f"{cells.path}: {example} is too small for an epoch time. Convert it with {{sql: …}}")
-    per_second = next((unit for unit in (1, 10**3, 10**6) if size < 1e11 * unit), 10**9)
-    return Times(instant=f"try(make_timestamptz(CAST({number} * {1e6 / per_second} AS BIGINT)))")
+        advice = "Set `date_format`, or convert it with {sql: …}"
+        raise ConfigError(f"{cells.path}: {example} is too small for an epoch time. {advice}")
+    return Times(instant=f"try(make_timestamptz(CAST({number} * {1e6 / units_per_second(size)} AS BIGINT)))")
 
 
 def _from_text(cells: Cells, given: str | None, known_order: str | None) -> Times:
@@ -179,8 +178,7 @@ def _from_text(cells: Cells, given: str | None, known_order: str | None) -> Time
         if cell := cells.first(differs):
             choices = {orders[order][0]: order for order in possible}
             raise Ambiguous(cells.path, f"{cells.quote(cell)} can be read as different days", "date_format", choices)
-    times = _by_formats(cells, [*orders[str(chosen)], *plain])
-    return Times(times.local, times.instant, chosen if len(possible) == 1 else None)
+    return replace(_by_formats(cells, [*orders[str(chosen)], *plain]), order=chosen if len(possible) == 1 else None)
 
 
 def _order_of(form: str) -> str:

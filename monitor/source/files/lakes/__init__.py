@@ -12,8 +12,8 @@ from pathlib import Path
 from monitor.base.errors import ConfigError, MonitorError, SourceError
 from monitor.source.db.connection import Database
 from monitor.source.files.cache import cache_folder
-from monitor.source.files.csv.roles import Usage
-from monitor.source.files.listing import folders_of, is_remote, local_matches, spelled
+from monitor.source.files.listing import is_remote, local_matches, spelled
+from monitor.source.files.usage import Usage
 
 _SECRETS = ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_ACCESS_KEY_ID")
 ICEBERG_METADATA = ".metadata.json"
@@ -21,7 +21,7 @@ ICEBERG_METADATA = ".metadata.json"
 
 @dataclass(frozen=True)
 class Part:
-    """Rows that never change under this path and version."""
+    """An object, or a data file of a table. Its rows never change under this path and version."""
 
     path: Path
     version: object
@@ -65,7 +65,8 @@ def table_format(folder: Path, names_in: Callable[[Path], list[str]]) -> str | N
 
 
 def refuse_tables_above(pattern: Path, paths: list[Path], names_in: Callable[[Path], list[str]]) -> None:
-    for folder in folders_of([path for path in paths if path.suffix == ".parquet"]):
+    parents = {path.parent for path in paths if path.suffix == ".parquet"}
+    for folder in {folder for parent in parents for folder in (parent, *parent.parents)}:
         if kind := table_format(folder, names_in):
             raise ConfigError(
                 f"{spelled(pattern)}: names files of the {kind.title()} table {spelled(folder)}, where they may hold "

@@ -10,8 +10,8 @@ import pyarrow as pa
 from pyarrow import fs, parquet
 
 from monitor.base.drivers import CONNECT_TIMEOUT
-from monitor.source.files.csv.roles import Usage
 from monitor.source.files.listing import is_remote
+from monitor.source.files.usage import Usage
 
 _GROUP_ROWS = 120_000
 
@@ -38,7 +38,7 @@ def _s3(timeout: float, _environment: object) -> Any:
 
 
 def key_of(place: Path) -> str:
-    """As the store takes it."""
+    """The path as pyarrow's file systems spell it."""
     return "/".join(place.parts[1:]) if is_remote(place) else str(place)
 
 

@@ -10,10 +10,10 @@ from deltalake import DeltaTable
 from deltalake.exceptions import DeltaProtocolError
 from pyarrow import fs
 
-from monitor.source.files.csv.roles import Usage
 from monitor.source.files.lakes import Part
 from monitor.source.files.lakes.arrow import endpoint, key_of, store_of, write_mapped
 from monitor.source.files.listing import is_remote, spelled
+from monitor.source.files.usage import Usage
 
 
 def parts(folder: Path, usage: Usage, timeout: float) -> Iterable[Part]:

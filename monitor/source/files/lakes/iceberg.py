@@ -11,10 +11,10 @@ from pyiceberg.io.pyarrow import ArrowScan, PyArrowFileIO, schema_to_pyarrow
 from pyiceberg.serializers import FromInputFile
 from pyiceberg.table import DataScan, FileScanTask
 
-from monitor.source.files.csv.roles import Usage
 from monitor.source.files.lakes import ICEBERG_METADATA, Part
 from monitor.source.files.lakes.arrow import key_of, names_in, store_of, write_mapped
 from monitor.source.files.listing import spelled
+from monitor.source.files.usage import Usage
 
 
 def parts(place: Path, usage: Usage, timeout: float) -> Iterable[Part]:

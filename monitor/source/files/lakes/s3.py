@@ -13,10 +13,10 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import fs, parquet
 
-from monitor.source.files.csv.roles import Usage
 from monitor.source.files.lakes import Part, parts_of, refuse_tables_above, table_format
 from monitor.source.files.lakes.arrow import key_of, names_in, store_of, write_mapped
 from monitor.source.files.listing import PARQUET, S3, data_files
+from monitor.source.files.usage import Usage
 
 
 def parts(pattern: Path, usage: Usage, timeout: float) -> Iterable[Part]:
@@ -42,10 +42,8 @@ def parts(pattern: Path, usage: Usage, timeout: float) -> Iterable[Part]:
             return []
 
     refuse_tables_above(pattern, paths, names_above)
-    return [
-        Part(path, (info.size, info.mtime_ns), partial(_copy, store, info, usage), key_of(path))
-        for path, info in zip(paths, map(objects.__getitem__, paths), strict=True)
-    ]
+    found = ((path, objects[path]) for path in paths)
+    return [Part(at, (info.size, info.mtime_ns), partial(_copy, store, info, usage), key_of(at)) for at, info in found]
 
 
 def _fits(names: tuple[str, ...], patterns: tuple[str, ...]) -> bool:
@@ -66,7 +64,6 @@ def _copy(store: Any, info: Any, usage: Usage, path: Path) -> None:
     with store.open_input_file(info.path) as stream:
         rows = parquet.ParquetFile(stream, pre_buffer=True, coerce_int96_timestamp_unit="us")
         instants = {column.path for column in rows.schema if column.physical_type == "INT96"}
-        schema = pa.schema(
-            f.with_type(pa.timestamp("us", "UTC")) if f.name in instants else f for f in rows.schema_arrow
-        )
+        zoned = pa.timestamp("us", "UTC")
+        schema = pa.schema(field.with_type(zoned) if field.name in instants else field for field in rows.schema_arrow)
         write_mapped(schema, usage, lambda columns: rows.iter_batches(columns=columns), path)

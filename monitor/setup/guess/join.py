@@ -6,18 +6,21 @@ from dataclasses import dataclass
 import pandas as pd
 
 from monitor.base.times import DAY, roughly
-from monitor.setup import timing, words
-from monitor.setup.choices import Choices
-from monitor.setup.derived import split
-from monitor.setup.sample import Sample
+from monitor.setup import words
+from monitor.setup.guess import timing
+from monitor.setup.guess.choices import Choices
+from monitor.setup.guess.derived import split
+from monitor.setup.guess.sample import Sample
 from monitor.setup.words import is_identifier, stem
 
 Link = tuple[str, str]  # a column of the predictions, and one of the actuals
-FEW = 0.01  # of the rows: repeats that are accidents, which the monitor leaves out and counts
+FEW_REPEATS = 0.01  # of the rows: repeats that are accidents, which the monitor leaves out and counts
 
 
 @dataclass(frozen=True)
-class Joiner:
+class KeyFinder:
+    """Tries keys on the samples of the predictions, `p`, and of the actuals, `a`."""
+
     p: Sample
     a: Sample
     prediction: str
@@ -31,14 +34,13 @@ class Joiner:
             return self._ask("")
         key = self._with_time(self.links())
         if not key or (self.p.is_whole and self.a.is_whole and not len(self._pairs(key))):
-            tried = f"No rows match on {spell(key)}. " if key else ""
+            tried = f"No rows match on {_spell(key)}. " if key else ""
             return self._ask(f"{tried}On which columns do {self.p.name} and {self.a.name} join?")
-        if doubt := self._other_periods(key) or self._doubt(key):
+        if doubt := self._other_periods(key) or self._unexplained_repeats(key):
             return self._ask(f"{doubt} On which columns do {self.p.name} and {self.a.name} join?")
-        if self._found(key) >= 100 and self._agreement(key) < 0.05:
-            self.choices.notes.append(
-                f"Joined on {spell(key)}, predictions and actuals look unrelated. Is that the key?"
-            )
+        if self._matches(key) >= 100 and self._agreement(key) < 0.05:
+            note = f"Joined on {_spell(key)}, predictions and actuals look unrelated. Is that the key?"
+            self.choices.notes.append(note)
         return key
 
     def arrived(self, key: Sequence[Link]) -> str | None:
@@ -49,7 +51,7 @@ class Joiner:
 
     def _ask(self, question: str) -> list[Link]:
         links = [*self._named_links(), *((own, other) for own in self.p.times for other in self.a.times)]
-        candidates = [spell([link]) for link in links] or [f"COLUMN={column}" for column in self.a.labels]
+        candidates = [_spell([link]) for link in links] or [f"COLUMN={column}" for column in self.a.labels]
         parts = [split(part, "=") for part in split(self.choices.ask("key", question, candidates, several=True))]
         spelled = self.choices.spelled
         return [
@@ -65,12 +67,12 @@ class Joiner:
         links = []
         for own in ours:
             for other in theirs:
-                if _is_bare(own) or _is_bare(other):
+                if _is_plain_id(own) or _is_plain_id(other):
                     is_link = is_identifier(own) and is_identifier(other)
                 else:
                     is_link = own.casefold() == other.casefold() or stem(own) == stem(other) != frozenset()
                 links += [(own, other)] if is_link else []
-        exact = [(own, other) for own, other in links if own.casefold() == other.casefold() and not _is_bare(own)]
+        exact = [(own, other) for own, other in links if own.casefold() == other.casefold() and not _is_plain_id(own)]
         taken = [{link[side] for link in exact} for side in (0, 1)]
         return exact + [(own, other) for own, other in links if own not in taken[0] and other not in taken[1]]
 
@@ -79,10 +81,10 @@ class Joiner:
         if "key" in self.choices.given:
             return self._ask("")
         named = self._named_links()
-        shared = [link for link in named if not any(map(_is_bare, link))]
+        shared = [link for link in named if not any(map(_is_plain_id, link))]
         shared += self._links_by_values(named)
         # Each table may number its own rows, and those numbers then match perfectly and mean nothing.
-        bare = [link for link in named if any(map(_is_bare, link)) and self._may_match([link])]
+        bare = [link for link in named if any(map(_is_plain_id, link)) and self._may_match([link])]
         references = [link for link in bare if self._refers(link)]
         rows = [link for link in shared if is_identifier(link[0]) and self._names_rows(link, shared)]
         proven = [link for link in bare if self._beats(link, self._with_time(shared), is_only=len(bare) == 1)]
@@ -93,7 +95,8 @@ class Joiner:
             rest = [other for other in shared if other != link]
             key, shorter = self._with_time(shared), self._with_time(rest)
             # Both tables may have a `status` or a `quantity`, each with its own meaning.
-            if shorter and self._repeats(shorter) == self._repeats(key) and self._found(shorter) > self._found(key):
+            is_as_unique = shorter and self._repeated_share(shorter) == self._repeated_share(key)
+            if is_as_unique and self._matches(shorter) > self._matches(key):
                 shared = rest
         return shared
 
@@ -101,9 +104,9 @@ class Joiner:
         """Whether an `id` is a better key than all else that the tables share."""
         if not rival:
             return is_only or self._agreement([link]) > 0.3
-        if self._repeats(rival) <= FEW:
+        if self._repeated_share(rival) <= FEW_REPEATS:
             return self._agreement([link]) > max(0.3, self._agreement(rival) + 0.05)
-        is_consistent = self._found([link, *rival]) > 0.95 * self._found([link])
+        is_consistent = self._matches([link, *rival]) > 0.95 * self._matches([link])
         return is_consistent or self._agreement([link]) > max(0.3, self._agreement(rival) - 0.05)
 
     def _links_by_values(self, named: Sequence[Link]) -> list[Link]:
@@ -121,12 +124,13 @@ class Joiner:
     def _refers(self, link: Link) -> bool:
         """As `order_id` does to the `id` of `orders`."""
         own, other = link
-        if _is_bare(own) and not _is_bare(other):
+        if _is_plain_id(own) and not _is_plain_id(other):
             subject = words.words(other) - words.IDENTIFIER
             return subject <= words.words(self.p.name) | words.PREDICTED
-        return not _is_bare(own) and words.words(own) - words.IDENTIFIER <= words.words(self.a.name)
+        return not _is_plain_id(own) and words.words(own) - words.IDENTIFIER <= words.words(self.a.name)
 
     def _names_rows(self, link: Link, shared: Sequence[Link]) -> bool:
+        """Whether this id alone tells apart all that the shared columns do."""
         ours = [own for own, _ in shared]
         return self._is_nearly_unique(link[1]) and self.p.distinct(link[0]) == self.p.distinct(*ours)
 
@@ -137,17 +141,14 @@ class Joiner:
         """The key of a time series includes the time."""
         if not self.time or not (times := timing.likely_times(self.a)):
             return links
-        key = max(([*links, (self.time, other)] for other in times), key=self._found)
-        if links and self._repeats(links) <= FEW:
+        key = max(([*links, (self.time, other)] for other in times), key=self._matches)
+        if links and self._repeated_share(links) <= FEW_REPEATS:
             # One actual for each `store` may only mean that one day's actuals have come so far.
             is_series = self.p.distinct(*(own for own, _ in key)) > 1.5 * self.p.distinct(*(own for own, _ in links))
-            return (
-                key
-                if is_series and timing.is_regular(self.p, self.time) and self._found(key) > self._found(links) / 2
-                else links
-            )
+            is_series = is_series and timing.is_regular(self.p, self.time)
+            return key if is_series and self._matches(key) > self._matches(links) / 2 else links
         is_scheduled = timing.is_regular(self.p, self.time) and timing.is_regular(self.a, key[-1][1])
-        if links and not is_scheduled and self._found(key) <= self._found(links) / 2:
+        if links and not is_scheduled and self._matches(key) <= self._matches(links) / 2:
             return links
         return key if self._may_match(key) else links
 
@@ -163,17 +164,17 @@ class Joiner:
                     )
         return None
 
-    def _doubt(self, key: Sequence[Link]) -> str | None:
+    def _unexplained_repeats(self, key: Sequence[Link]) -> str | None:
         """Why the actuals that share a key might not be revisions of one."""
         columns = [column for _, column in key]
-        if (share := self._repeats(key)) <= FEW:
+        if (share := self._repeated_share(key)) <= FEW_REPEATS:
             return None
-        doubt = f"{share:.0%} of the rows of {self.a.name} repeat a {spell(key)}"
+        doubt = f"{share:.0%} of the rows of {self.a.name} repeat a {_spell(key)}"
         others = [c for c in self._candidates()[1] if c not in columns and self.a.distinct(c) < len(self.a.rows) / 2]
-        if apart := [c for c in others if self.a.repeats(*columns, c) <= FEW * len(self.a.rows)]:
+        if apart := [c for c in others if self.a.repeats(*columns, c) <= FEW_REPEATS * len(self.a.rows)]:
             return f"{doubt}, and differ in {apart[0]}. If they should be added up, give --aggregate sum."
         stamp = self.arrived(key)
-        if not stamp or self.a.repeats(*columns, stamp) > FEW * len(self.a.rows):
+        if not stamp or self.a.repeats(*columns, stamp) > FEW_REPEATS * len(self.a.rows):
             return f"{doubt}, and nothing says which counts. To add up those of each period, give --aggregate sum."
         if not words.says(stamp, words.REVISION_TIME) and share > 0.3:
             return f"{doubt}, too many to take for corrections."
@@ -182,30 +183,23 @@ class Joiner:
             return f"{doubt}, which is also predicted at several times, perhaps once for each."
         return None
 
-    def _repeats(self, key: Sequence[Link]) -> float:
+    def _repeated_share(self, key: Sequence[Link]) -> float:
         return self.a.repeats(*(column for _, column in key)) / len(self.a.rows)
 
     def _pairs(self, key: Sequence[Link]) -> pd.DataFrame:
         """One pair for each key that both samples hold."""
         on = list(range(len(key)))
-        sides = [
-            table.keys([link[side] for link in key])
-            .assign(**{name: table.values(value)})
-            .drop_duplicates(on, keep="last")
+        ours, theirs = (
+            table.keys([link[side] for link in key]).astype(object).assign(**{name: table.values(value)})
             for side, table, name, value in ((0, self.p, "p", self.prediction), (1, self.a, "y", self.actual))
-        ]
-        return (
-            sides[0]
-            .dropna(subset=on)
-            .astype(dict.fromkeys(on, object))
-            .merge(sides[1].astype(dict.fromkeys(on, object)))
         )
+        return ours.drop_duplicates(on, keep="last").dropna(subset=on).merge(theirs.drop_duplicates(on, keep="last"))
 
-    def _found(self, key: Sequence[Link]) -> int:
+    def _matches(self, key: Sequence[Link]) -> int:
         return len(self._pairs(key))
 
     def _may_match(self, key: Sequence[Link]) -> bool:
-        return not (self.p.is_whole and self.a.is_whole) or self._found(key) > 0
+        return not (self.p.is_whole and self.a.is_whole) or self._matches(key) > 0
 
     def _agreement(self, key: Sequence[Link]) -> float:
         """The correlation of predictions and actuals, less what chance could give. A wrong key has none."""
@@ -215,10 +209,10 @@ class Joiner:
         return float(pairs["p"].corr(pairs["y"]) - len(pairs) ** -0.5)
 
 
-def spell(key: Sequence[Link]) -> str:
+def _spell(key: Sequence[Link]) -> str:
     """As --key takes it."""
     return ",".join(own if own == other else f"{own}={other}" for own, other in key)
 
 
-def _is_bare(column: str) -> bool:
+def _is_plain_id(column: str) -> bool:
     return column in words.ROW_INDEX or words.says_only(column, frozenset({"id", "uuid", "key"}))

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 from sqlalchemy import func, select
 
 from monitor.base.sql import ONE, constant, only
-from monitor.setup.evidence import key_text
-from monitor.setup.finding import CheckResult
-from monitor.setup.recent import Recent
+from monitor.setup.checks.pairs import key_text
+from monitor.setup.checks.result import CheckResult
+from monitor.setup.recent import RecentRows
 from monitor.source.pairing.join import JoinedRows
 from monitor.source.pairing.pairs import pairs
 from monitor.source.schema.fields import Field, Side
@@ -19,20 +19,19 @@ class Repeats(NamedTuple):
     examples: list[dict[str, Any]]
 
 
-def repeated_keys(recent: Recent) -> list[CheckResult]:
+def repeated_keys(recent: RecentRows) -> list[CheckResult]:
     mapping = recent.source.mapping
     findings = [_finding(recent, "p")]
     if mapping.actuals and not mapping.adds_lines:
         findings.append(_finding(recent, "a"))
     if recent.conflicts:
         summary = f"{recent.conflicts:,} pair(s) are left out, as their rows differ and nothing orders them"
-        findings.append(
-            CheckResult("conflicts", "warning", f"{summary}. Extend `key`, or set `arrived`", recent.conflicts)
-        )
+        advice = "Extend `key`, or set `arrived`"
+        findings.append(CheckResult("conflicts", "warning", f"{summary}. {advice}", recent.conflicts))
     return findings
 
 
-def _finding(recent: Recent, side: Side) -> CheckResult:
+def _finding(recent: RecentRows, side: Side) -> CheckResult:
     mapping, found = recent.source.mapping, _repeats(recent, side)
     title, stamp = ("predictions", mapping.prediction_stamp) if side == "p" else ("actuals", mapping.actual_stamp)
     if not found.keys:
@@ -45,16 +44,20 @@ def _finding(recent: Recent, side: Side) -> CheckResult:
     return CheckResult(f"repeated {title}", "warning" if is_doubtful else "ok", summary, found.keys, found.examples)
 
 
-def _may_be_lines(recent: Recent, rows_per_key: float) -> bool:
-    """Revisions each have the prediction's size. Lines have it only together."""
+def sum_fits_better(predicted: float, single: float, rows_per_key: float) -> bool:
+    """Whether a key's rows have the prediction's size together, as lines do, rather than singly, as revisions do."""
+    return bool(predicted**2 > single**2 * rows_per_key)
+
+
+def _may_be_lines(recent: RecentRows, rows_per_key: float) -> bool:
     scope = recent.scope()
     c = pairs(scope).rows.c
     sizes = select(func.sum(only(c.y.is_not(None), func.abs(c.p))), func.sum(func.abs(c.y)))
     predicted, actual = (float(size or 0) for size in recent.run(sizes, scope)[0])
-    return rows_per_key >= 1.2 and predicted > actual * rows_per_key**0.5
+    return rows_per_key >= 1.2 and sum_fits_better(predicted, actual, rows_per_key)
 
 
-def _repeats(recent: Recent, side: Side) -> Repeats:
+def _repeats(recent: RecentRows, side: Side) -> Repeats:
     scope = recent.scope()
     mapping, position = scope.mapping, scope.settings.time_in_key
     if mapping.predictions_are_unique if side == "p" else mapping.actuals_are_unique:

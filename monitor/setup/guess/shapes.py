@@ -4,9 +4,10 @@ import re
 from dataclasses import dataclass
 
 from monitor.base.errors import UsageError
-from monitor.setup import derived, values, words
-from monitor.setup.choices import Choices
-from monitor.setup.sample import Sample
+from monitor.setup import words
+from monitor.setup.guess import derived, values
+from monitor.setup.guess.choices import Choices
+from monitor.setup.guess.sample import Sample
 
 _BOUND = re.compile(r"(?P<model>.+)-(?P<side>lo|hi|q)-(?P<percent>\d\d?(\.\d+)?)")
 _LEVEL_WORDS = frozenset({"quantile", "percentile", "level", "q", "tau", "alpha", "prob"})
@@ -14,7 +15,7 @@ HUB_LEVEL = "output_type_id"
 
 
 @dataclass(frozen=True)
-class Predicted:
+class PredictionColumns:
     """Where a table's predictions stand."""
 
     columns: list[str]  # one, unless `are_models`
@@ -32,7 +33,7 @@ class Predicted:
         return max(naive, key=lambda column: "seasonal" in column.casefold(), default=None)
 
 
-def find_predicted(p: Sample, choices: Choices, *, is_only_table: bool) -> Predicted:
+def find_predicted(p: Sample, choices: Choices, *, is_only_table: bool) -> PredictionColumns:
     bounds = [found for column in p.numbers if (found := _BOUND.fullmatch(column))]
     for model in {bound["model"] for bound in bounds}:
         if model not in p.columns and f"{model}-median" in p.numbers:  # as neuralforecast names it
@@ -44,9 +45,9 @@ def find_predicted(p: Sample, choices: Choices, *, is_only_table: bool) -> Predi
         models = [] if stated else _model_columns(p, bounds, choices, is_only_table)
     if models:
         own = {_level(bound): f"{{model}}-{bound['side']}-{bound['percent']}" for bound in bounds if bound[1] in models}
-        return Predicted(models, dict(sorted(own.items())), are_models=True)
+        return PredictionColumns(models, dict(sorted(own.items())), are_models=True)
     quantiles = values.find_quantiles(p)
-    return Predicted([values.find_prediction(p, quantiles, choices)], quantiles)
+    return PredictionColumns([values.find_prediction(p, quantiles, choices)], quantiles)
 
 
 def _level(bound: re.Match[str]) -> float:
@@ -69,11 +70,11 @@ def _model_columns(p: Sample, bounds: list[re.Match[str]], choices: Choices, is_
     if sure and others and is_only_table and known == sure and "actual" not in choices.given:
         # A cross-validation has its actual first, under any name.
         is_first = "cutoff" in p.times and others[0] == numbers[0] and not words.says(others[0], words.MODEL)
-        named = [c for c in others if values.counts(c) or (is_first and c == others[0])]
+        named = [c for c in others if values.names_quantity(c) or (is_first and c == others[0])]
         others = [c for c in others if c not in named or values.prediction_score(c)]
     if not known:
         return others
-    unlike = [c for c in others if not values.prediction_score(c) and not values.resembles(p, c, known[0])]
+    unlike = [c for c in others if not values.prediction_score(c) and not values.has_size_of(p, c, known[0])]
     if unlike:
         choices.notes.append(f"Not taken for models: {', '.join(unlike)}. --prediction A,B names them all.")
     return [column for column in numbers if column in (*sure, *others) and column not in unlike]

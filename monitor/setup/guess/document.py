@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
 import yaml
 
-from monitor.setup.draft import Draft
+from monitor.setup.guess.draft import Draft
+from monitor.setup.guess.origin import FromEnvironment
 
 COMMENTS = {
     "predictions.key": "identifies the thing predicted",
@@ -35,14 +35,6 @@ COMMENTS = {
 _COMMENT_COLUMN = 38
 
 
-@dataclass(frozen=True)
-class FromEnvironment:
-    """A value that the document names only by its variable."""
-
-    variable: str
-    value: str = field(repr=False)
-
-
 def entries(source: Mapping[str, Any], draft: Draft) -> Iterator[tuple[str, str, str]]:
     """Each key's path, its value in YAML, and its comment."""
     comments = COMMENTS | {"bucket": draft.cadence.reason} | draft.reasons
@@ -51,11 +43,8 @@ def entries(source: Mapping[str, Any], draft: Draft) -> Iterator[tuple[str, str,
         for inner, item in below:
             path = f"{key}.{inner}".rstrip(".")
             is_secret = isinstance(item, FromEnvironment)
-            yield (
-                path,
-                _flow(item),
-                "from the environment, as it holds a password" if is_secret else comments.get(path, ""),
-            )
+            comment = "from the environment, as it holds a password" if is_secret else comments.get(path, "")
+            yield path, _flow(item), comment
 
 
 def write_document(source: Mapping[str, Any], draft: Draft, store: str) -> str:
@@ -91,6 +80,7 @@ def _line(text: str, comment: str) -> str:
 
 
 def _flow(value: Any) -> str:
+    """As YAML on one line."""
     if isinstance(value, FromEnvironment):
         return f"${{{value.variable}}}"
     if isinstance(value, int):

@@ -2,16 +2,17 @@
 
 from collections.abc import Collection, Sequence
 
-from monitor.setup import timing, words
-from monitor.setup.choices import Choices
-from monitor.setup.derived import split
-from monitor.setup.join import FEW
-from monitor.setup.sample import Sample
-from monitor.setup.values import is_measure
-from monitor.source.files.csv.roles import FOLDER, ROW
+from monitor.setup import words
+from monitor.setup.guess import timing
+from monitor.setup.guess.choices import Choices
+from monitor.setup.guess.derived import split
+from monitor.setup.guess.join import FEW_REPEATS
+from monitor.setup.guess.sample import Sample
+from monitor.setup.guess.values import is_measure
+from monitor.source.files.usage import FOLDER, ROW
 from monitor.source.schema.fields import Kind
 
-_MAX_SERIES_AS_MODELS, _MAX_SEGMENT_VALUES, _MAX_SEGMENTS = 100, 100, 4
+_MAX_SERIES_AS_MODELS, _MAX_SEGMENT_VALUES = 100, 100
 
 
 def find_models(p: Sample, choices: Choices) -> list[str]:
@@ -27,7 +28,7 @@ def find_version(p: Sample, models: Collection[str]) -> str | None:
     return next((column for column in known if words.names_version(column) and p.distinct(column) <= 1000), None)
 
 
-def dimensions(table: Sample, taken: Collection[str]) -> list[str]:
+def _dimensions(table: Sample, taken: Collection[str]) -> list[str]:
     """The columns that sort rows into groups, rather than measure or number them."""
     return [
         column
@@ -39,10 +40,10 @@ def dimensions(table: Sample, taken: Collection[str]) -> list[str]:
     ]
 
 
-def completing(table: Sample, known: Sequence[str], candidates: Sequence[str]) -> list[str] | None:
+def _completing(table: Sample, known: Sequence[str], candidates: Sequence[str]) -> list[str] | None:
     """The fewest of the candidates that make `known` unique; None if all of them do not."""
     fewest = table.repeats(*known, *candidates)
-    if fewest > FEW * len(table.rows):
+    if fewest > FEW_REPEATS * len(table.rows):
         return None
     needed = list(candidates)
     for column in sorted(candidates, key=lambda c: (words.is_identifier(c), c not in table.numbers, table.distinct(c))):
@@ -62,13 +63,13 @@ def key_of_one_table(p: Sample, time: str, known: Sequence[str], taken: Collecti
         for column in [*sorted(named, key=lambda c: not words.stem(c)), *declared]:
             if not p.repeats(column, *known):
                 return [column]
-        series = completing(p, known, dimensions(p, taken))
+        series = _completing(p, known, _dimensions(p, taken))
         if series is not None and (timing.is_regular(p, time) or not p.repeats(*known, *series)):
             return [*series, time]
         if unique := [column for column in candidates if column not in p.numbers and not p.repeats(column)]:
             return unique[:1]
         stamp = timing.find_arrived(p, [time], time, is_filled_in_later=False)
-        if not named and not stamp and not _has_revisions(p, [*known, *dimensions(p, taken)], taken):
+        if not named and not stamp and not _has_revisions(p, [*known, *_dimensions(p, taken)], taken):
             return [ROW]
     question = f"Some rows of {p.name} may be revisions of others. Which columns identify the thing predicted?"
     candidates = [column for column in p.columns if column in (*p.labels, time) and column not in set(taken) - {time}]
@@ -85,7 +86,7 @@ def _has_revisions(p: Sample, known: Sequence[str], taken: Collection[str]) -> b
 def series_as_model(p: Sample, time: str, taken: Collection[str], issued: str | None) -> list[str]:
     """Without a model column, a few series that are forecast side by side are best watched one by one."""
     known = [time, *filter(None, [issued])]
-    if timing.is_regular(p, time) and (series := completing(p, known, dimensions(p, taken))) and len(series) == 1:
+    if timing.is_regular(p, time) and (series := _completing(p, known, _dimensions(p, taken))) and len(series) == 1:
         is_name = not words.says(series[0], words.HORIZON | words.PLAIN_TIME)
         return series if is_name and p.distinct(*series) <= _MAX_SERIES_AS_MODELS else []
     return []
@@ -93,9 +94,9 @@ def series_as_model(p: Sample, time: str, taken: Collection[str], issued: str | 
 
 def rival_predictions(p: Sample, known: Sequence[str], taken: Collection[str], choices: Choices) -> list[str]:
     """The columns that tell apart several predictions of one actual, and so belong to the model's name."""
-    if "model" in choices.given or p.repeats(*known) <= FEW * len(p.rows):
+    if "model" in choices.given or p.repeats(*known) <= FEW_REPEATS * len(p.rows):
         return []
-    found = completing(p, known, [column for column in dimensions(p, taken) if _lasts(p, column)])
+    found = _completing(p, known, [column for column in _dimensions(p, taken) if _lasts(p, column)])
     return found if found and p.distinct(*found) <= _MAX_SERIES_AS_MODELS else []
 
 
@@ -109,6 +110,8 @@ def _lasts(table: Sample, column: str) -> bool:
 
 
 def find_segments(table: Sample, taken: Collection[str]) -> list[str]:
+    """Those with the fewest values first."""
+
     def serves(column: str) -> bool:
         count = table.distinct(column)
         is_state = words.says(column, frozenset({"status", "state", "note", "comment"})) and count < 5
@@ -117,5 +120,5 @@ def find_segments(table: Sample, taken: Collection[str]) -> list[str]:
         is_few = 1 < count <= min(_MAX_SEGMENT_VALUES, len(table.rows) / 3)
         return is_few and is_readable and not is_state and not is_calendar
 
-    found = [column for column in dimensions(table, taken) if serves(column) and _lasts(table, column)]
-    return sorted(found, key=table.distinct)[:_MAX_SEGMENTS]
+    found = [column for column in _dimensions(table, taken) if serves(column) and _lasts(table, column)]
+    return sorted(found, key=table.distinct)

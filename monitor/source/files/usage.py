@@ -8,9 +8,10 @@ from zoneinfo import ZoneInfo
 
 from monitor.config import Column, SourceSettings, Table
 
-ROW = "_row"  # a column that every file has: a different value for each row
-FOLDER = "_folder"  # another: the name of the file's own folder
-FILE = "mm_file"  # another, for us alone: the same value for all rows of a file
+# Columns that are added to every table.
+ROW = "_row"  # a different value for each row
+FOLDER = "_folder"  # the name of the file's own folder
+FILE = "mm_file"  # for us alone: the number of a row's file, or of the change that brought it into a copy
 
 
 class Role(Enum):
@@ -63,13 +64,10 @@ class Usage:
         def first(key: str) -> Any:
             return next(filter(None, (getattr(table, key) for table in tables)), None)
 
+        # A time's expression may be named after the column whose dates it builds on.
+        named = [(role, own.name) for role, own in uses if own and own.name and (not own.sql or role is Role.TIME)]
         return cls(
-            # A time's expression may be named after the column whose dates it builds on.
-            {
-                own.name.casefold(): role
-                for role, own in uses
-                if own and own.name and (not own.sql or role is Role.TIME)
-            },
+            {name.casefold(): role for role, name in named},
             frozenset(column.name.casefold() for column in required if column and not column.sql),
             " ".join(column.sql for _, column in [*uses, (None, a.value)] if column and column.sql).casefold(),
             first("timezone") or settings.timezone,

@@ -5,24 +5,25 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from zoneinfo import ZoneInfo
+from typing import Any
 
 from pydantic import ValidationError
 from sqlalchemy import URL
 
 from monitor.base.errors import NoDataError, UsageError
 from monitor.config import Table
-from monitor.setup import shapes, values, words
-from monitor.setup.choices import Choices
-from monitor.setup.derived import split
-from monitor.setup.origin import Origin
-from monitor.setup.sample import Sample
-from monitor.setup.sampling import Sampler
-from monitor.setup.shapes import Predicted
+from monitor.setup import words
+from monitor.setup.guess import shapes, values
+from monitor.setup.guess.choices import Choices
+from monitor.setup.guess.derived import split
+from monitor.setup.guess.origin import Origin
+from monitor.setup.guess.sample import Sample
+from monitor.setup.guess.sampling import Sampler
+from monitor.setup.guess.shapes import PredictionColumns
 from monitor.source.db.connection import Database
 from monitor.source.db.relations import Relation, find_relation, list_columns
-from monitor.source.files.csv.roles import FOLDER, Usage
 from monitor.source.files.file_sets import FileSet
+from monitor.source.files.usage import FOLDER, Usage
 
 _TIMEOUT = 60
 
@@ -33,7 +34,7 @@ class Candidate:
 
     origin: Origin
     database: Database
-    table: str | None
+    name: str | None  # of a database's table
     columns: Sequence[str]
     relation: Relation | None = None  # a database's tables are only looked up once they are chosen
     partitions: frozenset[str] = frozenset()  # the columns that stand in its folders' names
@@ -41,57 +42,57 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Chosen:
+class ChosenTables:
     p: Sample
     a: Sample | None  # `p` itself where the actual is in the prediction's row; None where there are no actuals yet
-    predicted: Predicted
+    predicted: PredictionColumns
     level: str | None
-    homes: Mapping[str, Candidate]  # by each sample's name
+    candidates: Mapping[str, Candidate]  # by each sample's name
 
 
-def choose_tables(origins: Sequence[Origin], choices: Choices) -> Chosen:
+def choose_tables(origins: Sequence[Origin], choices: Choices) -> ChosenTables:
     with ExitStack() as opened:
-        logging.disable(logging.WARNING)  # of odd cells in any column: the trial repeats those that matter
+        logging.disable(logging.WARNING)  # of odd cells, in any column. The trial warns again for those that are used
         opened.callback(logging.disable, logging.NOTSET)
-        homes: dict[str, Candidate] = {}
+        candidates: dict[str, Candidate] = {}
         for origin in origins:
             database = opened.enter_context(closing(Database(origin.url or URL.create("duckdb"), _TIMEOUT)))
             if origin.file:
                 found = _in_files(origin, origin.file, _file_name(origin.file, origins), database, choices)
             else:
                 found = _in_database(origin, database)
-            homes |= {f"{name} (second)" if name in homes else name: home for name, home in found.items()}
-        return _choose(homes, origins, choices)
+            candidates |= {f"{name} (second)" if name in candidates else name: table for name, table in found.items()}
+        return _choose(candidates, origins, choices)
 
 
-def _choose(homes: dict[str, Candidate], origins: Sequence[Origin], choices: Choices) -> Chosen:
-    tables = {name: home.columns for name, home in homes.items()}
+def _choose(candidates: dict[str, Candidate], origins: Sequence[Origin], choices: Choices) -> ChosenTables:
+    tables = {name: table.columns for name, table in candidates.items()}
     likely = values.likely_prediction_tables(tables)
     if len(likely) != 1:
-        first = [name for name in tables if homes[name].origin is origins[0]]
+        first = [name for name in tables if candidates[name].origin is origins[0]]
         likely = [name for name in likely if name in first] or (first if len(first) == 1 else likely)
     name = choices.one("predictions-table", "Which table holds the predictions?", likely, list(tables))
-    sampler = _sampler(name, homes[name], choices)
+    sampler = _sampler(name, candidates[name], choices)
     if (p := sampler.take()).rows.empty:
         raise NoDataError(f"{name} has no rows yet, so there is nothing to guess from")
     if level := choices.stated("quantile-level", p.columns) or shapes.find_level(p):
         p = sampler.take_medians(p, level)
     if level != shapes.HUB_LEVEL or any(map(words.names_model, p.columns)):  # a hub has a folder for each model
         p.drop(FOLDER)
-    predicted = shapes.find_predicted(p, choices, is_only_table=len(homes) == 1)
+    predicted = shapes.find_predicted(p, choices, is_only_table=len(candidates) == 1)
     if origins[1:]:
-        tables = {other: own for other, own in tables.items() if homes[other].origin is not homes[name].origin}
+        tables = {other: own.columns for other, own in candidates.items() if own.origin is not candidates[name].origin}
     other = _actuals_table(tables, p, predicted, choices)
-    a = p if other == name else _sampler(other, homes[other], choices).take() if other else None
+    a = p if other == name else _sampler(other, candidates[other], choices).take() if other else None
     if a and a is not p:
         a.drop(FOLDER)
         if a.rows.empty:
             choices.notes.append(f"{other} has no rows yet.")
             a = None
-    return Chosen(p, a, predicted, level, homes)
+    return ChosenTables(p, a, predicted, level, candidates)
 
 
-def _actuals_table(tables: Mapping[str, Sequence[str]], p: Sample, predicted: Predicted, choices: Choices) -> str:
+def _actuals_table(tables: dict[str, Sequence[str]], p: Sample, predicted: PredictionColumns, choices: Choices) -> str:
     if "" in (choices.given.get("actuals-table"), choices.given.get("actual")):
         return ""
     prediction = predicted.columns[0]
@@ -104,14 +105,13 @@ def _actuals_table(tables: Mapping[str, Sequence[str]], p: Sample, predicted: Pr
         is_beside = any(values.actual_score(column) > is_named_actuals for column in beside)
         if is_beside or ("actual" in choices.given and p.find(choices.given["actual"]) not in (None, prediction)):
             likely = [p.name]
-    return choices.one(
-        "actuals-table", "Which table holds the actuals (with none yet: --actual '')?", likely, list(tables)
-    )
+    question = "Which table holds the actuals (with none yet: --actual '')?"
+    return choices.one("actuals-table", question, likely, list(tables))
 
 
-def _sampler(name: str, home: Candidate, choices: Choices) -> Sampler:
-    relation = home.relation or find_relation(home.database, Table.model_validate({"table": home.table}), "init")
-    return Sampler(home.database, name, relation, home.partitions, choices)
+def _sampler(name: str, table: Candidate, choices: Choices) -> Sampler:
+    relation = table.relation or find_relation(table.database, Table.model_validate({"table": table.name}), "init")
+    return Sampler(table.database, name, relation, table.partitions, choices)
 
 
 def _in_database(origin: Origin, database: Database) -> dict[str, Candidate]:
@@ -123,24 +123,24 @@ def _in_database(origin: Origin, database: Database) -> dict[str, Candidate]:
 def _in_files(origin: Origin, pattern: Path, name: str, database: Database, choices: Choices) -> dict[str, Candidate]:
     """The files as one table; or of a workbook, each sheet that is named."""
     given, found = choices.given, {}
+    spelling: dict[str, Any] = {key: given.get(key) for key in ("decimal", "encoding")}
     try:
-        spelling = Table.model_validate({key: given.get(key) for key in ("decimal", "encoding")})
+        Table.model_validate(spelling)
     except ValidationError:
         raise UsageError('--decimal must be "." or ",", and --encoding a name such as cp1252 or utf-16') from None
-    zone = ZoneInfo(given.get("timezone", "UTC"))
-    usage = Usage(zone=zone, date_format=given.get("date-format"), decimal=spelling.decimal, encoding=spelling.encoding)
+    usage = Usage(zone=choices.zone, date_format=given.get("date-format"), **spelling)
     sheets = split(given.get("sheet", "")) if pattern.suffix.lower().startswith(".xls") else []
     for number, sheet in enumerate(sheets or [None]):
         files = FileSet(database, f"files{number}", pattern, replace(usage, sheet=sheet))
         relation = files.show(states := files.states())
         folders = frozenset(part.partition("=")[0] for path in states for part in path.parent.parts if "=" in part)
-        home = Candidate(origin, database, None, relation.columns, relation, folders, sheet)
-        found[sheet if sheet and sheets[1:] else name] = home
+        table = Candidate(origin, database, None, relation.columns, relation, folders, sheet)
+        found[sheet if sheet and sheets[1:] else name] = table
     return found
 
 
 def _file_name(pattern: Path, origins: Sequence[Origin]) -> str:
-    """The shortest end of its path that tells it apart and says something."""
+    """The last part or two of its path, if that is no wildcard and differs from the other place's."""
     paths = [origin.file for origin in origins if origin.file]
     for depth in (1, 2):
         names = {path: str(Path(*path.parts[-depth:])) for path in paths}

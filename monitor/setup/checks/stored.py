@@ -4,19 +4,14 @@ from collections.abc import Iterator
 
 from monitor.base.times import iso, roughly
 from monitor.history.sums_cache import timing_of
-from monitor.setup.finding import CheckResult
+from monitor.setup.checks.result import CheckResult
 from monitor.store.losses import departed_spans
 from monitor.store.source_store import SourceStore
 
 _SHOWN, _SPANS = 8, 50
 
 
-def learnt(stored: SourceStore) -> Iterator[CheckResult]:
-    yield from _usual_delay(stored)
-    yield from _departed(stored)
-
-
-def _departed(stored: SourceStore) -> Iterator[CheckResult]:
+def departed_rows(stored: SourceStore) -> Iterator[CheckResult]:
     if not (spans := departed_spans(stored)):
         return
     rows = [
@@ -32,7 +27,7 @@ def _departed(stored: SourceStore) -> Iterator[CheckResult]:
     yield CheckResult("departed rows", "ok", summary, kept, rows)
 
 
-def _usual_delay(stored: SourceStore) -> Iterator[CheckResult]:
+def usual_delay(stored: SourceStore) -> Iterator[CheckResult]:
     timings = [(model, timing) for model in stored.model_ids if (timing := timing_of(stored, model))]
     if not timings:
         return

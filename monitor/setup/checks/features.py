@@ -4,8 +4,8 @@ from sqlalchemy import func, select
 
 from monitor.base.sql import ZERO, Sql, constant
 from monitor.setup import words
-from monitor.setup.finding import CheckResult
-from monitor.setup.recent import Recent
+from monitor.setup.checks.result import CheckResult
+from monitor.setup.recent import RecentRows
 from monitor.source.db.dialects import Dialect
 from monitor.source.schema.fields import NUMBERS, TIMES, Field, Kind
 
@@ -13,7 +13,7 @@ _ROWS = constant(50_000)
 _FEWEST_IDS = 100
 
 
-def useless_features(recent: Recent) -> CheckResult:
+def useless_features(recent: RecentRows) -> CheckResult:
     scope = recent.scope()
     mapping, dialect = scope.mapping, scope.dialect
     within = [scope.within(mapping.time, "pairs")] if mapping.time.side == "p" else []

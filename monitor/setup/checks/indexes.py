@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterator
 
-from monitor.setup.finding import CheckResult
+from monitor.setup.checks.result import CheckResult
 from monitor.source.db.connection import Database
 from monitor.source.db.relations import Relation
 from monitor.source.reader import Source

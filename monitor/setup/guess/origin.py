@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from sqlalchemy import URL, make_url
@@ -16,11 +16,18 @@ _VARIABLES = ("MONITOR_SOURCE_URL", "MONITOR_SECOND_URL")
 
 
 @dataclass(frozen=True)
+class FromEnvironment:
+    """A URL with a password, which the configuration names only by its variable."""
+
+    variable: str
+    value: str = field(repr=False)
+
+
+@dataclass(frozen=True)
 class Origin:
     url: URL | None = None
     file: Path | None = None
-    written_url: str = ""  # for the configuration, unless `variable` stands there
-    variable: str = ""
+    written_url: str | FromEnvironment = ""  # for the configuration
     export: str = ""  # the command that sets the variable, where it is not set yet
 
 
@@ -51,9 +58,9 @@ def _origin(text: str, directory: Path, variable: str) -> Origin:
         return Origin(url, written_url=text.strip())
     # After `init "$DATABASE_URL"`, that variable serves.
     if holders := sorted(name for name, value in os.environ.items() if value == text and re.fullmatch(r"\w\w+", name)):
-        return Origin(url, variable=holders[0])
+        return Origin(url, written_url=FromEnvironment(holders[0], text))
     masked = given.update_query_dict(dict.fromkeys(secrets, "PASSWORD")).render_as_string().replace("***", "PASSWORD")
-    return Origin(url, variable=variable, export=f"export {variable}='{masked}'")
+    return Origin(url, written_url=FromEnvironment(variable, text), export=f"export {variable}='{masked}'")
 
 
 def relative(path: Path, directory: Path) -> str:

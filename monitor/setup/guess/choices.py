@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from zoneinfo import ZoneInfo
 
 from monitor.base.errors import UsageError, did_you_mean
+from monitor.config.values import parse_zone
 from monitor.source.db.relations import pick
 
 Prompt = Callable[[str, Sequence[str], bool], str]  # a question, the candidates, and whether several may be named
@@ -11,10 +13,19 @@ Prompt = Callable[[str, Sequence[str], bool], str]  # a question, the candidates
 
 @dataclass
 class Choices:
+    """Holds the options and the answers so far, and the notes for the user."""
+
     given: dict[str, str]  # by the option's name
     prompt: Prompt | None = None  # None off a terminal
     notes: list[str] = field(default_factory=list)  # what the user should know beside the guesses
     rejected: dict[str, str] = field(default_factory=dict)  # why a table refused an option's expression
+
+    @property
+    def zone(self) -> ZoneInfo:
+        try:
+            return parse_zone(self.given.get("timezone", "UTC"))
+        except ValueError as error:
+            raise UsageError(f"--timezone: {error}") from None
 
     def stated(self, option: str, names: Sequence[str]) -> str | None:
         return self.spelled(option, self.given[option], names) if option in self.given else None
@@ -34,6 +45,7 @@ class Choices:
         return self.given[option]
 
     def spelled(self, option: str, name: str, names: Sequence[str]) -> str:
+        """The one of `names` that the user means."""
         if found := pick(name.strip(), names):
             return found
         if name.strip() in self.rejected:

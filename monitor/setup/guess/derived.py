@@ -18,7 +18,7 @@ _MAX_FIELDS, _MAX_DEPTH = 50, 4
 
 
 @dataclass(frozen=True)
-class Derived:
+class DerivedColumn:
     """The SQL depends on the engine, and with tables in two places it runs in another than holds the table."""
 
     sql: Callable[[Dialect], str]
@@ -34,24 +34,24 @@ def split(option: str, mark: str = ",") -> list[str]:
     return [part.strip() for part in re.findall(f"(?:{_EXPRESSION}|[^{mark}])+", option)]
 
 
-def expressions_in(options: Sequence[str]) -> dict[str, Derived]:
+def expressions_in(options: Sequence[str]) -> dict[str, DerivedColumn]:
     """Each `{sql: …}` by its text."""
 
-    def read(text: str) -> Derived:
+    def read(text: str) -> DerivedColumn:
         sql = text[1:-1].partition(":")[2].strip()
         with suppress(yaml.YAMLError):  # SQL in YAML's quotes, or else as it stands
             sql = yaml.safe_load(sql) if sql[:1] in "\"'" and isinstance(yaml.safe_load(sql), str) else sql
-        return Derived(lambda _: sql)
+        return DerivedColumn(lambda _: sql)
 
     return {text: read(text) for option in options for text in re.findall(_EXPRESSION, option)}
 
 
-def json_fields(column: str, cells: "pd.Series[Any]") -> dict[str, Derived] | None:
+def json_fields(column: str, cells: "pd.Series[Any]") -> dict[str, DerivedColumn] | None:
     """The single values inside a column of JSON objects, named as in `payload.eta`. None for any other column."""
 
-    def field(path: tuple[str, ...]) -> Derived:
+    def field(path: tuple[str, ...]) -> DerivedColumn:
         title = ".".join((column, *path))
-        return Derived(lambda dialect: dialect.json_field(dialect.quote(column), path, is_text=is_text), title)
+        return DerivedColumn(lambda dialect: dialect.json_field(dialect.quote(column), path, is_text=is_text), title)
 
     is_text = any(isinstance(cell, str) for cell in cells)
     objects = [found for cell in cells.dropna() if (found := _as_object(cell)) is not None]
@@ -84,6 +84,6 @@ def _as_clock(cell: Any) -> str:
     return str(cell).removeprefix("0 days ")  # MySQL's TIME comes as a length of time
 
 
-def day_and_clock(day: str, clock: str) -> Derived:
+def day_and_clock(day: str, clock: str) -> DerivedColumn:
     # The title tells the CSV reader that the column holds dates, however they are spelled.
-    return Derived(lambda dialect: dialect.at_clock.format(day=dialect.quote(day), clock=dialect.quote(clock)), day)
+    return DerivedColumn(lambda own: own.at_clock.format(day=own.quote(day), clock=own.quote(clock)), day)

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
-from monitor.setup.derived import Derived
+from monitor.setup.guess.derived import DerivedColumn
 from monitor.source.db.relations import Relation, pick
 from monitor.source.schema.fields import NUMBERS, Kind
 
@@ -15,7 +16,7 @@ END_ROWS = 30_000
 
 @dataclass
 class Sample:
-    """In `rows`, times are seconds since 1970, and all else is as the database gave it."""
+    """Holds the rows and each usable column's kind. Times are seconds since 1970; all else is as the driver gave it."""
 
     name: str
     relation: Relation
@@ -23,8 +24,8 @@ class Sample:
     kinds: dict[str, Kind]
     times: list[str]
     is_whole: bool
-    derived: dict[str, Derived]
-    unusable: dict[str, str]  # the columns that only an expression could serve from, and what they hold
+    derived: dict[str, DerivedColumn]
+    unusable: dict[str, str]  # the columns that need an expression, such as intervals, and their types
     _texts: dict[str, "pd.Series[Any]"] = field(default_factory=dict)
 
     @property
@@ -56,7 +57,7 @@ class Sample:
 
     def rename(self, column: str, title: str) -> None:
         self.rows[title], self.kinds[title] = self.rows[column], self.kinds.pop(column)
-        self.derived[title] = Derived(lambda dialect: dialect.quote(column), title)
+        self.derived[title] = DerivedColumn(lambda dialect: dialect.quote(column), title)
 
     def values(self, column: str) -> "pd.Series[float]":
         return pd.to_numeric(self.rows[column], errors="coerce").astype(float)
@@ -79,13 +80,12 @@ class Sample:
         """Rows that share these columns with an earlier row, and are no exact copy of one."""
         return int((self.keys(columns).duplicated() & ~self.copies).sum())
 
-    @property
+    @cached_property
     def copies(self) -> "pd.Series[bool]":
-        if "" not in self._texts:
-            self._texts[""] = self.rows.duplicated()
-        return self._texts[""]
+        return self.rows.duplicated()
 
     def filled(self, column: str) -> float:
+        """The share that is not NULL."""
         return float(self.rows[column].notna().mean())
 
 

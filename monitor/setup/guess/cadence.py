@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from monitor.base.times import DAY, roughly
-from monitor.setup import timing
-from monitor.setup.sample import Sample
+from monitor.setup.guess import timing
+from monitor.setup.guess.sample import Sample
 
 _ENOUGH_PAIRS = 20  # for a window whose metrics mean something
 _HOUR = 3600
@@ -40,9 +40,8 @@ def find_cadence(table: Sample, time: str, models: Sequence[str], *, is_period: 
     if step > 85 * DAY:
         return Cadence("3mo", ("3mo", "12mo", "36mo"), reason, "12mo")
     if step > 27 * DAY:
-        return Cadence(
-            "1mo", _from_enough(daily, {"1mo": 30, "3mo": 91, "12mo": 365, "36mo": 1095, "60mo": 0}), reason, "12mo"
-        )
+        days = {"1mo": 30, "3mo": 91, "12mo": 365, "36mo": 1095, "60mo": 0}
+        return Cadence("1mo", _from_enough(daily, days), reason, "12mo")
     if step > 6 * DAY:
         return Cadence("7d", _from_enough(daily, {"7d": 7, "28d": 28, "91d": 91, "182d": 182, "364d": 0}), reason, "7d")
     if is_period and 0 < step < 0.9 * DAY:
@@ -56,6 +55,6 @@ def find_cadence(table: Sample, time: str, models: Sequence[str], *, is_period: 
 
 
 def _from_enough(daily: float, days: dict[str, int], latest: int = 2) -> tuple[str, ...]:
-    """Three windows, from the first that holds enough pairs."""
+    """Three of these windows, from the first that holds enough pairs, but at the latest from position `latest`."""
     first = next((at for at, length in enumerate(days.values()) if daily * length >= _ENOUGH_PAIRS), latest)
     return tuple(list(days)[min(first, latest) :][:3])

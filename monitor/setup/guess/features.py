@@ -2,8 +2,9 @@
 
 from collections.abc import Collection
 
-from monitor.setup import values, words
-from monitor.setup.sample import Sample
+from monitor.setup import words
+from monitor.setup.guess import values
+from monitor.setup.guess.sample import Sample
 from monitor.source.schema.fields import Kind
 
 _MAX_FEATURES, _MAX_CATEGORIES = 10, 100

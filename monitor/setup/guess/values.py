@@ -6,8 +6,8 @@ import pandas as pd
 
 from monitor.base.errors import UsageError
 from monitor.setup import words
-from monitor.setup.choices import Choices, best
-from monitor.setup.sample import Sample
+from monitor.setup.guess.choices import Choices, best
+from monitor.setup.guess.sample import Sample
 from monitor.setup.words import says, says_only, stem
 from monitor.source.schema.fields import Kind
 
@@ -15,6 +15,7 @@ _NOT_MEASURES = words.NO_VALUE | words.MODEL | {"at", "date", "timestamp"}
 
 
 def is_measure(column: str) -> bool:
+    """Whether its name could be that of a prediction or an actual."""
     is_aside = says(column, _NOT_MEASURES) and not (says(column, words.MODEL) and says(column, words.PREDICTED))
     return not (is_aside or says_only(column, words.CALENDAR) or words.is_identifier(column))
 
@@ -88,30 +89,30 @@ def find_actual(a: Sample, prediction: str, taken: Sequence[str], choices: Choic
     is_count = stem(prediction) <= words.QUANTITY | words.PLAIN_VALUE or words.names_method(prediction)
 
     def score(column: str) -> float:
-        is_plain = says_only(column, words.PLAIN_VALUE) or (not taken and is_count and counts(column))
+        is_plain = says_only(column, words.PLAIN_VALUE) or (not taken and is_count and names_quantity(column))
         return actual_score(column) + 1.5 * _likeness(column, prediction) + 0.4 * is_plain
 
     # Beside the prediction, any other number could as well be one of the model's inputs.
-    likely = best(measures, score) or [column for column in measures if not taken or _tracks(a, column, prediction)]
-    is_possible = len(measures) == 1 or any(counts(c) or _follows(a, c, prediction) for c in measures if taken)
+    likely = best(measures, score) or [column for column in measures if not taken or _stays_near(a, column, prediction)]
+    plausible = (c for c in measures if taken and (names_quantity(c) or _moves_with(a, c, prediction)))
+    is_possible = len(measures) == 1 or any(plausible)
     if taken and not likely and not is_possible and "actual" not in choices.given:
         return None
     question = f"Which column of {a.name} holds the actual (with none yet: --actual '')?"
     return choices.one("actual", question, likely, numbers)
 
 
-def counts(column: str) -> bool:
+def names_quantity(column: str) -> bool:
     return says(column, words.QUANTITY) and not says(column, words.PRICE)
 
 
-def resembles(table: Sample, column: str, other: str) -> bool:
-    """Whether their numbers are of about one size."""
+def has_size_of(table: Sample, column: str, other: str) -> bool:
     size, usual = table.values(column).abs().mean(), table.values(other).abs().mean()
     return bool(usual / 2 <= size <= usual * 2)
 
 
-def _follows(table: Sample, column: str, prediction: str) -> bool:
-    return resembles(table, column, prediction) and correlation(table.values(column), table.values(prediction)) > 0.3
+def _moves_with(table: Sample, column: str, prediction: str) -> bool:
+    return has_size_of(table, column, prediction) and correlation(table.values(column), table.values(prediction)) > 0.3
 
 
 def correlation(first: "pd.Series[float]", second: "pd.Series[float]") -> float:
@@ -120,10 +121,11 @@ def correlation(first: "pd.Series[float]", second: "pd.Series[float]") -> float:
 
 
 def _likeness(column: str, prediction: str) -> float:
+    """The share of the prediction's subject, such as `minutes`, that is in the column's name."""
     return len(stem(column) & stem(prediction)) / max(1, len(stem(prediction)))
 
 
-def _tracks(table: Sample, column: str, prediction: str) -> bool:
+def _stays_near(table: Sample, column: str, prediction: str) -> bool:
     actual, predicted = table.values(column), table.values(prediction)
     return bool((actual - predicted).abs().median() < actual.abs().median() / 3)
 

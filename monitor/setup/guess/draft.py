@@ -5,19 +5,21 @@ from typing import Any
 
 from monitor.base.errors import UsageError
 from monitor.base.times import Duration
-from monitor.setup import identity, timing, values
-from monitor.setup.cadence import Cadence, find_cadence
-from monitor.setup.choices import Choices
-from monitor.setup.features import find_features
-from monitor.setup.join import FEW, Joiner
-from monitor.setup.lines import key_of_lines
-from monitor.setup.places import Chosen
-from monitor.setup.sample import Sample
-from monitor.source.files.csv.roles import ROW
+from monitor.setup.guess import identity, timing, values
+from monitor.setup.guess.cadence import Cadence, find_cadence
+from monitor.setup.guess.choices import Choices
+from monitor.setup.guess.features import find_features
+from monitor.setup.guess.join import FEW_REPEATS, KeyFinder
+from monitor.setup.guess.lines import key_of_lines
+from monitor.setup.guess.places import ChosenTables
+from monitor.setup.guess.sample import Sample
+from monitor.source.files.usage import ROW
 from monitor.source.schema.names import MAX_VALUES
 
+_MAX_SEGMENTS = 4
 
-@dataclass
+
+@dataclass(frozen=True)
 class Draft:
     """The keys of one source."""
 
@@ -29,11 +31,11 @@ class Draft:
     reasons: dict[str, str] = field(default_factory=dict)  # where the usual comment would not do
 
 
-def draft_source(chosen: Chosen, choices: Choices) -> Draft:
+def draft_source(chosen: ChosenTables, choices: Choices) -> Draft:
     reasons: dict[str, str] = {}
     p, predicted, prediction = chosen.p, chosen.predicted, chosen.predicted.columns[0]
     a = None if chosen.a is p else chosen.a
-    taken = set(predicted.all_columns)
+    taken = set(predicted.all_columns)  # the columns that have a job
     actual = values.find_actual(chosen.a, prediction, [] if a else list(taken), choices) if chosen.a else None
     timed = _timed_table(p, a, choices)
     time = timing.find_time(timed, choices)
@@ -42,22 +44,11 @@ def draft_source(chosen: Chosen, choices: Choices) -> Draft:
     models = [] if predicted.are_models else identity.find_models(p, choices)
     version = identity.find_version(p, models)
     taken |= {*models, *filter(None, [version, None if a else actual])}
-    known = [*models, *filter(None, [version, own_time, issued])]
+    known = [*models, *filter(None, [version, own_time, issued])]  # those that tell rows apart
 
     actuals: dict[str, Any] = {"value": actual}
     if a and actual:
-        joiner = Joiner(p, a, prediction, actual, own_time, frozenset(taken), choices)
-        lines = key_of_lines(joiner)
-        links = lines or joiner.key()
-        key = [own for own, _ in links]
-        actual_key = [other for _, other in links]
-        actuals = {"key": actual_key, "time": None if own_time else time, **actuals, "arrived": joiner.arrived(links)}
-        if own_time in key and not issued:
-            timing.refuse_origin_as_time(p, time, choices)
-        if lines:
-            actuals |= {"aggregate": "sum", "missing": 0 if time in key else None}
-        else:
-            _note_repeats(a, actual_key, actuals["arrived"], choices)
+        key, actuals = _join(KeyFinder(p, a, prediction, actual, own_time, frozenset(taken), choices), time, issued)
         rivals = [] if predicted.are_models else identity.rival_predictions(p, [*key, *known], {*taken, *key}, choices)
         if rivals:
             models, reasons["predictions.model"] = [*models, *rivals], "tells apart the predictions of one actual"
@@ -85,14 +76,27 @@ def draft_source(chosen: Chosen, choices: Choices) -> Draft:
 
     segments = identity.find_segments(p, taken)
     if a and actual and "aggregate" not in actuals:
-        more = identity.find_segments(a, {actual, *actual_key, *p.relation.columns})
-        segments += more[: max(0, 4 - len(segments))]
+        segments += identity.find_segments(a, {actual, *actuals["key"], *p.relation.columns})
     predictions: dict[str, Any] = {"key": key, "time": own_time}
     predictions |= {"models": predicted.columns} if predicted.are_models else {"value": prediction, "model": models}
     predictions |= {"version": version, "issued": issued, "arrived": arrived}
     predictions |= {"quantiles": predicted.quantiles, "quantile_level": chosen.level}
     predictions["features"] = find_features(p, {*taken, *key}, own_time, None if a else actual)
-    return Draft(cadence, predictions, actuals, segments, time in key, reasons)
+    return Draft(cadence, predictions, actuals, segments[:_MAX_SEGMENTS], time in key, reasons)
+
+
+def _join(finder: KeyFinder, time: str, issued: str | None) -> tuple[list[str], dict[str, Any]]:
+    """The predictions' key, and the settings of the actuals' table."""
+    lines = key_of_lines(finder)
+    links = lines or finder.key()
+    key, actual_key, arrived = [own for own, _ in links], [other for _, other in links], finder.arrived(links)
+    actuals = {"key": actual_key, "time": None if finder.time else time, "value": finder.actual, "arrived": arrived}
+    if finder.time in key and not issued:
+        timing.refuse_origin_as_time(finder.p, time, finder.choices)
+    if lines:
+        return key, actuals | {"aggregate": "sum", "missing": 0 if time in key else None}
+    _note_repeats(finder.a, actual_key, arrived, finder.choices)
+    return key, actuals
 
 
 def _timed_table(p: Sample, a: Sample | None, choices: Choices) -> Sample:
@@ -115,7 +119,7 @@ def _horizons(p: Sample, time: str, issued: str, cadence: Cadence) -> int:
 def _settle_repeats(p: Sample, apart: list[str], arrived: str | None, choices: Choices) -> None:
     """Go on only if the predictions that repeat are few, ordered, or what the user asked for."""
     unordered = p.repeats(*apart, *filter(None, [arrived]))
-    if unordered > FEW * len(p.rows) and not choices.given.keys() & {"key", "model"}:
+    if unordered > FEW_REPEATS * len(p.rows) and not choices.given.keys() & {"key", "model"}:
         others = [column for column in p.labels if column not in apart]
         raise UsageError(
             f"{unordered / len(p.rows):.0%} of the rows of {p.name} repeat a {', '.join(dict.fromkeys(apart))} with "
@@ -128,8 +132,7 @@ def _note_repeats(table: Sample, key: list[str], arrived: str | None, choices: C
     if copies := int(table.copies.sum()):
         choices.notes.append(f"{copies:,} rows seen in {table.name} are exact copies of others, and count once.")
     if count := table.repeats(*key):
-        fate = (
-            f"the last by {arrived} counts" if arrived else "where their values differ, they are left out and counted"
-        )
+        unordered = "where their values differ, they are left out and counted"
+        fate = f"the last by {arrived} counts" if arrived else unordered
         columns = ", ".join(dict.fromkeys(key))
         choices.notes.append(f"{count:,} of {len(table.rows):,} rows seen in {table.name} repeat a {columns}: {fate}.")

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from sqlalchemy import func, select
 
-from monitor.base.sql import ONE, ZERO, constant, only
+from monitor.base.sql import ZERO, constant, only
 from monitor.base.times import iso, roughly
-from monitor.setup.finding import CheckResult
-from monitor.setup.recent import Recent
+from monitor.setup.checks.result import CheckResult
+from monitor.setup.recent import RecentRows
 from monitor.source.pairing.pairs import pairs
 from monitor.source.reader import Source
 from monitor.source.schema.fields import NUMBERS, TIMES, Side
@@ -20,7 +20,7 @@ _SHOWN, _DELAYS = constant(5), constant(50_000)
 _ADD_UP = " If the actuals are lines within each period, set `aggregate: sum`"
 
 
-def sample_pairs(recent: Recent) -> CheckResult:
+def sample_pairs(recent: RecentRows) -> CheckResult:
     scope = recent.scope()
     found = pairs(scope, detail=True)
     models, keys, c = found.numbered("model"), found.numbered("key"), found.rows.c
@@ -33,7 +33,7 @@ def sample_pairs(recent: Recent) -> CheckResult:
     return CheckResult("pairs", "ok", f"{recent.scored:,} {recent.title}. The newest:", recent.scored, rows)
 
 
-def match_rate(recent: Recent) -> CheckResult:
+def match_rate(recent: RecentRows) -> CheckResult:
     mapping = recent.source.mapping
     settings = recent.source.settings
     if not settings.actuals.value:
@@ -54,7 +54,7 @@ def match_rate(recent: Recent) -> CheckResult:
     return CheckResult("matched", "warning" if is_poor else "ok", summary, share)
 
 
-def _omits_zeros(recent: Recent) -> bool:
+def _omits_zeros(recent: RecentRows) -> bool:
     """Whether many series lack an actual at times at which others have one, while no actual is 0."""
     scope = recent.scope()
     if scope.settings.time_in_key is None or scope.settings.actuals.missing is not None:
@@ -66,48 +66,49 @@ def _omits_zeros(recent: Recent) -> bool:
     return not zeros and bool(answered < 0.95 * predictions)
 
 
-def unusable_values(recent: Recent) -> CheckResult | None:
+def unusable_values(recent: RecentRows) -> CheckResult | None:
     if (count := recent.answered - recent.scored - recent.conflicts) <= 0:
         return None
-    summary = (
-        f"{count:,} pair(s) are left out, for a missing prediction, a value that is not finite or a negative weight"
-    )
-    return CheckResult("values", "warning", summary, count)
+    causes = "a missing prediction, a value that is not finite or a negative weight"
+    return CheckResult("values", "warning", f"{count:,} pair(s) are left out, for {causes}", count)
 
 
-def delay(recent: Recent) -> CheckResult:
-    scope = recent.scope()
-    mapping = scope.mapping
-    stamp = mapping.actual_stamp or (None if mapping.actuals else mapping.prediction_stamp)
-    if stamp and stamp.kind in (*TIMES, *NUMBERS):
-        within = [scope.within(mapping.time, "pairs")]
-        rows = scope.join(*(([], within) if mapping.time.side == "a" else (within, [])), outer=False)
-        arrival = rows.time_column(stamp).seconds()
-        each = rows.select({"arrival": arrival, "moment": rows.time_column(mapping.time).seconds(), **rows.keys})
-        listed = each.where(mapping.actual.present(rows.raw(mapping.actual)), arrival.is_not(None)).subquery()
-        # A revision does not make the first report any later.
-        firsts = select(func.min(listed.c.arrival), listed.c.moment).group_by(*list(listed.c)[1:])
-        found = np.array(list(map(tuple, recent.run(firsts.limit(_DELAYS), scope))), dtype=float).reshape(-1, 2)
-        is_counter = stamp.kind in NUMBERS and len(found) and not 3e8 < np.median(found[:, 0]) < 5e9
-        if len(found) and not is_counter:
-            usual, slow = map(float, np.quantile(found[:, 0] - found[:, 1], [0.5, 0.95]))
-            if usual == slow == 0:
-                summary = "`arrived` equals the pair's time. Unless rows are written at that very time, remove it"
-                return CheckResult("delay", "warning", summary, 0)
-            summary = (
-                f"half of the actuals arrive within {_signed(usual)} of their time, and 95% within {_signed(slow)}"
-            )
-            return CheckResult("delay", "ok", summary, usual)
+def delay(recent: RecentRows) -> CheckResult:
+    if delays := _delays(recent):
+        usual, slow = map(float, np.quantile(delays, [0.5, 0.95]))
+        if usual == slow == 0:
+            summary = "`arrived` equals the pair's time. Unless rows are written at that very time, remove it"
+            return CheckResult("delay", "warning", summary, 0)
+        summary = f"half of the actuals arrive within {_signed(usual)} of their time, and 95% within {_signed(slow)}"
+        return CheckResult("delay", "ok", summary, usual)
     scope = recent.scope()
     c = pairs(scope, detail=True).rows.c
-    newest = select(func.max(c.moment), func.max(c.moment + (c.answered - ONE)))
+    newest = select(func.max(c.moment), func.max(only(c.answered.is_not(None), c.moment)))
     predicted, answered = recent.run(newest, scope)[0]
     lag = (predicted - answered) / MICRO
     summary = f"the newest actual is {roughly(lag)} behind the newest prediction (no `arrived` time says more)"
     return CheckResult("delay", "ok", summary, lag)
 
 
-def models_in(recent: Recent) -> list[str]:
+def _delays(recent: RecentRows) -> list[float]:
+    """The seconds from each pair's time to its first actual. Empty where `arrived` is no time."""
+    scope = recent.scope()
+    mapping = scope.mapping
+    stamp = mapping.actual_stamp or (None if mapping.actuals else mapping.prediction_stamp)
+    if not stamp or stamp.kind not in (*TIMES, *NUMBERS):
+        return []
+    within = [scope.within(mapping.time, "pairs")]
+    rows = scope.join(*(([], within) if mapping.time.side == "a" else (within, [])), outer=False)
+    arrival = rows.time_column(stamp).seconds()
+    each = rows.select({"arrival": arrival, "moment": rows.time_column(mapping.time).seconds(), **rows.keys})
+    listed = each.where(mapping.actual.present(rows.raw(mapping.actual)), arrival.is_not(None)).subquery()
+    firsts = select(func.min(listed.c.arrival), listed.c.moment).group_by(*list(listed.c)[1:])
+    found = [(float(first), float(moment)) for first, moment in recent.run(firsts.limit(_DELAYS), scope)]
+    is_counter = stamp.kind in NUMBERS and found and not 3e8 < np.median([first for first, _ in found]) < 5e9
+    return [] if is_counter else [first - moment for first, moment in found]
+
+
+def models_in(recent: RecentRows) -> list[str]:
     scope = recent.scope()
     if not scope.mapping.model:
         return [scope.settings.name]
@@ -119,10 +120,8 @@ def _keys(source: Source, side: Side) -> list[dict[str, Any]]:
     """As they stand in the table, with their types, since those are what differs."""
     fields = [part.p if side == "p" else part.a for part in source.mapping.key]
     relation = source.mapping.relation(side)
-    first = relation.select(side, *(field.sql.label(f"key{at}") for at, field in enumerate(fields))).limit(
-        constant(200)
-    )
-    found = list(dict.fromkeys(map(tuple, source.database.rows(first))))[:5]
+    listed = relation.select(side, *(field.sql.label(f"key{at}") for at, field in enumerate(fields)))
+    found = list(dict.fromkeys(map(tuple, source.database.rows(listed.limit(constant(200))))))[:5]
     title = "predictions" if side == "p" else "actuals"
     return [{"side": title, "key": ", ".join(f'"{v}"' if isinstance(v, str) else str(v) for v in key)} for key in found]
 

@@ -1,18 +1,15 @@
 """Which time places a pair, which says when it was predicted, and which when its row was written."""
 
 from collections.abc import Collection
-from zoneinfo import ZoneInfo
 
 import pandas as pd
 
-from monitor.base.times import to_datetime
+from monitor.base.times import DAY, to_datetime
 from monitor.config.values import WEEKDAYS
 from monitor.setup import words
-from monitor.setup.choices import Choices, best
-from monitor.setup.sample import Sample
+from monitor.setup.guess.choices import Choices, best
+from monitor.setup.guess.sample import Sample
 from monitor.setup.words import says, says_only
-
-_STAMPS = words.REVISION_TIME | words.WRITE_TIME
 
 
 def is_regular(table: Sample, column: str) -> bool:
@@ -26,6 +23,7 @@ def gaps(table: Sample, column: str) -> "pd.Series[float]":
 
 
 def likely_times(table: Sample) -> list[str]:
+    """The best to place a pair: the time that is forecast, a plain time, the issue time, and last a stamp."""
     complete = [column for column in table.times if table.filled(column) > 0.95]
 
     def score(column: str) -> float:
@@ -34,7 +32,7 @@ def likely_times(table: Sample) -> list[str]:
         return 0 if any(_starts(other, column) for other in complete) else max(map(own_score, [column, *ends]))
 
     def own_score(column: str) -> float:
-        if says(column, _STAMPS):
+        if says(column, words.STAMP_TIME):
             return 1 if says(column, words.REVISION_TIME) else 1.5
         if says(column, words.ACTUAL):
             return 2
@@ -78,13 +76,10 @@ def refuse_origin_as_time(p: Sample, time: str, choices: Choices) -> None:
 
 def find_week_start(p: Sample, time: str, choices: Choices) -> str:
     """A Monday names the week that it begins. A Saturday or a Sunday may as well name the one that it ends."""
-    zone = ZoneInfo(choices.given.get("timezone", "UTC"))
-    day = (to_datetime(p.rows[time].max(), zone).weekday() - 3) % 7
+    day = (to_datetime(p.rows[time].max(), choices.zone).weekday() - 3) % 7
     likely = ["monday"] if WEEKDAYS[day] == "monday" else [WEEKDAYS[day], WEEKDAYS[(day + 1) % 7]]
-    question = (
-        f"{time} holds {WEEKDAYS[day].title()}s, which may begin or end their weeks. On which day does one begin?"
-    )
-    return choices.one("week-starts", question, likely, WEEKDAYS)
+    doubt = f"{time} holds {WEEKDAYS[day].title()}s, which may begin or end their weeks."
+    return choices.one("week-starts", f"{doubt} On which day does one begin?", likely, WEEKDAYS)
 
 
 def find_issued(p: Sample, time: str) -> str | None:
@@ -94,14 +89,11 @@ def find_issued(p: Sample, time: str) -> str | None:
 
     def score(column: str) -> float:
         lead = (p.rows[time] - p.rows[column]).dropna()
-        if p.filled(column) < 0.95 or lead.median() <= 0 or (lead < -86_400).mean() > 0.3:
+        if p.filled(column) < 0.95 or lead.median() <= 0 or (lead < -DAY).mean() > 0.3:
             return 0
-        if says(column, words.ISSUE_TIME | {"asof"}):
-            return 1 if says(column, frozenset({"created"})) else 2
-        return 0
+        return says(column, words.ISSUE_TIME | {"asof"}) * (1 if says(column, frozenset({"created"})) else 2)
 
-    found = best([column for column in p.times if column != time], score)
-    return found[0] if found else None
+    return next(iter(best([column for column in p.times if column != time], score)), None)
 
 
 def find_arrived(table: Sample, event_times: Collection[str], value: str, *, is_filled_in_later: bool) -> str | None:
@@ -117,8 +109,7 @@ def find_arrived(table: Sample, event_times: Collection[str], value: str, *, is_
             return 3
         return 0 if is_updated else 2 if says(column, words.WRITE_TIME) else says(column, frozenset({"created"}))
 
-    found = best(table.times, score)
-    return found[0] if found else None
+    return next(iter(best(table.times, score)), None)
 
 
 def _follows_from(table: Sample, column: str, event: str) -> bool:
