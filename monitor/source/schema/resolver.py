@@ -127,11 +127,8 @@ class _Resolver:
     def value(self, column: Column, key: str) -> Field:
         field = self.field(column, key)
         # Text such as "n/a" may fill most of a column of numbers; those pairs are left out and counted.
-        return (
-            field
-            if fields.numbers_in(self.samples[field])
-            else self.expect(column, key, (*NUMBERS, Kind.FLAG), "a number")
-        )
+        has_numbers = fields.numbers_in(self.samples[field])
+        return field if has_numbers else self.expect(column, key, (*NUMBERS, Kind.FLAG), "a number")
 
     def expect(self, column: Column, key: str, kinds: Sequence[Kind], wanted: str) -> Field:
         field = self.field(column, key)
