@@ -14,7 +14,7 @@ _PROCESS = ProcessCollector(registry=None)
 
 
 @dataclass(frozen=True)
-class Health:
+class HealthCollector:
     """A collector over snapshots, which never change."""
 
     snapshots: Sequence[Snapshot]
@@ -48,9 +48,9 @@ class Health:
 
 
 def exposition(snapshots: Sequence[Snapshot], *, is_leader: bool) -> list[bytes]:
-    pieces = [generate_latest(Health(snapshots, is_leader))]
+    pieces = [generate_latest(HealthCollector(snapshots, is_leader))]
     for family, text in help_for(snapshot.settings for snapshot in snapshots).items():
-        samples = [lines for snapshot in snapshots if (lines := snapshot.gauges.get(family))]
+        samples = [lines for snapshot in snapshots for lines in snapshot.gauges.get(family, ()) if lines]
         samples += map(source_alert_line, snapshots) if family == FIRING else []
         if samples:
             pieces += [f"# HELP {family} {text}\n# TYPE {family} gauge\n".encode(), *samples]

@@ -5,19 +5,21 @@ prometheus-client takes about 8 µs a sample, more than a whole cycle may cost, 
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 
 import numpy as np
 
-from monitor.alerts.alert import Subject
+from monitor.alerts.alert import Alert, Subject
 from monitor.alerts.inputs.state import ColumnStatus
 from monitor.alerts.source_down import subject_of
 from monitor.config import SourceSettings
 from monitor.export.snapshot import ModelStatus, Snapshot
-from monitor.history.breakdowns import Parts, gauge_values
+from monitor.history.breakdowns import within_max_values
 from monitor.history.sums_cache import SumsCache
 from monitor.metrics import Catalog, early, percentiles
 from monitor.metrics.definition import Metric
 from monitor.metrics.sums import Label, Sums
+from monitor.source.schema.names import OTHER, label_number
 from monitor.windows import Windows
 
 PREFIX = "model_monitor_"
@@ -26,6 +28,7 @@ DELAY = f"{PREFIX}actuals_delay_seconds"
 FIRING, THRESHOLD = f"{PREFIX}alert_firing", f"{PREFIX}alert_threshold"
 VALUE = f"{PREFIX}alert_value"
 NULL_RATIO, SCORE = f"{PREFIX}input_null_ratio", f"{PREFIX}input_score"
+_BATCH = 100  # models for which each formula runs once
 Lines = dict[str, str]  # by family
 
 
@@ -73,9 +76,8 @@ class SourceGauges:
         self._alert_heads: dict[str, dict[Subject, str]] = {}
         self._drawn: dict[str, Windows] = {}  # the windows that each model's lines show
         self._columns: dict[str, tuple[ColumnStatus, ...]] = {}  # and the columns
-        self._lines: dict[str, dict[str, str]] = {family: {} for family in help_for([settings])}
-        self._joined: dict[str, bytes] = {}
-        self._rewritten: set[str] = set()  # the families that must be joined anew
+        self._value_heads: dict[float, str] = {}  # by a label's number
+        self._lines: dict[str, dict[str, bytes]] = {family: {} for family in help_for([settings])}
 
     def update(self, changed: Mapping[str, ModelStatus | None], sums: SumsCache, labels: Mapping[int, Label]) -> None:
         """A model that is gone (None) or retired loses its lines."""
@@ -85,11 +87,11 @@ class SourceGauges:
                 kept.pop(model, None)
             self._put(model, dict.fromkeys(self._lines, ""))
         moved = {model: s.windows for model, s in shown.items() if s.windows is not self._drawn.get(model)}
-        for model, lines in self._windows(moved).items():
+        for batch in (dict(list(moved.items())[at : at + _BATCH]) for at in range(0, len(moved), _BATCH)):
+            for model, lines in self._windows(batch).items():
+                self._put(model, {EXCLUDED: "", WINDOW_END: ""} | lines)
             if self.settings.breakdowns:
-                end, sizes = moved[model].end, self.settings.window_sizes.values()
-                lines |= self._segments(model, [sums[model].breakdowns.over(end - size, end) for size in sizes], labels)
-            self._put(model, {EXCLUDED: "", WINDOW_END: ""} | lines)
+                self._put_segments(batch, sums, labels)
         self._drawn |= moved
         for model, status in shown.items():
             self._put(model, self._alerts(model, status))
@@ -98,17 +100,13 @@ class SourceGauges:
                 self._put(model, self._inputs(model, status.columns))
         self._put_newest({model: status.newest for model, status in shown.items() if status.newest})
 
-    def text(self) -> dict[str, bytes]:
-        """By family."""
-        while self._rewritten:
-            family = self._rewritten.pop()
-            self._joined[family] = "".join(self._lines[family].values()).encode()
-        return dict(self._joined)
+    def text(self) -> dict[str, tuple[bytes, ...]]:
+        """By family, each model's lines."""
+        return {family: tuple(by_model.values()) for family, by_model in self._lines.items()}
 
     def _put(self, model: str, lines: Lines) -> None:
         for family, text in lines.items():
-            self._lines[family][model] = text
-        self._rewritten.update(lines)
+            self._lines[family][model] = text.encode()
 
     def _heads_of(self, model: str) -> tuple[str, list[str]]:
         if model not in self._heads:
@@ -117,9 +115,6 @@ class SourceGauges:
         return self._heads[model]
 
     def _windows(self, models: Mapping[str, Windows]) -> dict[str, Lines]:
-        """For many models at once, so that each formula runs once."""
-        if not models:
-            return {}
         sums = self.catalog.sums(np.array([found.sums for found in models.values()]))
         heads = [self._heads_of(model) for model in models]
         lines: list[Lines] = [{} for _ in models]
@@ -155,17 +150,27 @@ class SourceGauges:
             SCORE: _samples(SCORE, heads, [column.score for column in columns]),
         }
 
-    def _segments(self, model: str, by_window: Sequence[Parts], labels: Mapping[int, Label]) -> Lines:
-        heads, rows = [], []
-        for breakdown in self.settings.breakdowns:
-            chosen = gauge_values(self.settings, by_window, labels, breakdown)
-            for window_head, (values, sums) in zip(self._heads_of(model)[1], chosen, strict=True):
-                start = f'{window_head},segment="{escape(breakdown)}",value="'
-                heads += [f'{start}{escape(value)}"' for value in values]
-                rows.append(sums)
+    def _put_segments(self, models: Mapping[str, Windows], sums: SumsCache, labels: Mapping[int, Label]) -> None:
+        heads, rows = {}, []
+        for model, found in models.items():
+            spans = [(found.end - size, found.end) for size in self.settings.window_sizes.values()]
+            by_window = within_max_values(self.settings, sums[model].breakdowns.over_each(spans), labels)
+            heads[model] = [
+                head + (self._value_heads.get(number) or self._value_head(int(number), labels))
+                for head, parts in zip(self._heads_of(model)[1], by_window, strict=True)
+                for number in parts.numbers.tolist()
+            ]
+            rows += [parts.sums for parts in by_window]
         everything = self.catalog.sums(np.concatenate(rows))
-        metrics = {family(metric, segment=True): metric for metric in self.catalog.metrics if metric.has_segment_gauge}
-        return {name: _samples(name, heads, metric(everything).tolist()) for name, metric in metrics.items()}
+        for metric in (metric for metric in self.catalog.metrics if metric.has_segment_gauge):
+            name, values = family(metric, segment=True), iter(metric(everything).tolist())
+            for model, own in heads.items():
+                self._put(model, {name: _samples(name, own, islice(values, len(own)))})
+
+    def _value_head(self, number: int, labels: Mapping[int, Label]) -> str:
+        others = (Label(breakdown, OTHER) for breakdown in self.settings.breakdowns)
+        breakdown, value = labels.get(number) or next(other for other in others if label_number(other) == number)
+        return self._value_heads.setdefault(number, "," + label_text(segment=breakdown, value=value))
 
     def _alerts(self, model: str, status: ModelStatus) -> Lines:
         known, watched = self._alert_heads.get(model, {}), status.thresholds
@@ -178,6 +183,15 @@ class SourceGauges:
             VALUE: _samples(VALUE, heads.values(), values),
             THRESHOLD: _samples(THRESHOLD, heads.values(), watched.values()),
         }
+
+
+def firing_lines(settings: SourceSettings, saved: Iterable[bytes], alerts: Iterable[Alert]) -> bytes:
+    """The `saved` lines of `alert_firing`, brought up to date with these open alerts."""
+    states = {line.rpartition(b" ")[0]: 0 for lines in saved for line in lines.split(b"\n") if line}
+    for alert in (alert for alert in alerts if alert.model and alert.state == "firing"):
+        subject = Subject(*(getattr(alert, name) for name in Subject._fields))
+        states[f"{FIRING}{{{_alert_head(settings, subject)}}}".encode()] = 1
+    return b"".join(b"%s %d\n" % sample for sample in states.items())
 
 
 def source_alert_line(snapshot: Snapshot) -> bytes:

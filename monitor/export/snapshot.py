@@ -1,6 +1,6 @@
 """What one cycle leaves for scrapes and pages. It is never changed, only replaced."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from monitor.alerts.alert import Alert, AlertKey, Subject
@@ -28,8 +28,8 @@ class Snapshot:
     settings: SourceSettings
     interval: float
     models: Mapping[str, ModelStatus] = field(default_factory=dict)
-    gauges: Mapping[str, bytes] = field(default_factory=dict)  # sample lines by family
-    is_loading: bool = False  # the gauges are those of the last stop, and `models` is yet to be filled
+    gauges: Mapping[str, Sequence[bytes]] = field(default_factory=dict)  # sample lines by family
+    is_loading: bool = False  # the gauges are saved ones, as of `last_success`, and `models` is yet to be filled
     source_alert: Alert | None = None
     is_up: bool | None = None  # None until a first cycle has ended
     error: str = ""

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from monitor.alerts.evaluate import buckets_needed, rule_reach
-from monitor.history.breakdowns import BreakdownCache, merge_parts, values_of
+from monitor.history.breakdowns import BreakdownCache
 from monitor.metrics.sums import Cell, Floats, Ints, Series
 from monitor.store import bucket_sums, histograms
 from monitor.store.cells import Restatement
@@ -37,7 +37,6 @@ class ModelSums:
         self._earlier: dict[int, Floats] = {}
         self.errors = partial(histograms.counts, stored, model)
         self.breakdowns = BreakdownCache(stored, model)
-        self._nothing = merge_parts(stored.layout, [])
 
     @property
     def series(self) -> Series:
@@ -78,13 +77,14 @@ class ModelSums:
             if self._has_all or starts.min() >= self.series.buckets[0]:
                 return [""], self.series.over(starts, stops)[:, None]
             return [""], np.array([self._stored_total(*span) for span in spans])[:, None]
-        pieces = [self.breakdowns.over(*span) if span[0] < span[1] else self._nothing for span in spans]
-        rows = [values_of(parts, self._stored.labels, breakdown) for parts in pieces]
-        values = {value: i for i, value in enumerate(dict.fromkeys(value for own in rows for value in own))}
-        sums = np.zeros((len(spans), len(values), len(self.series.layout.names)))
-        for target, parts, own in zip(sums, pieces, rows, strict=True):
-            target[[values[value] for value in own]] = parts.sums[list(own.values())]
-        return list(values), sums
+        pieces, labels = self.breakdowns.over_each(spans), self._stored.labels
+        numbers, rows = (np.concatenate([own[i] for own in pieces]) for i in (0, 1))
+        known = np.unique(numbers).astype(np.int64).tolist()
+        wanted = [number for number in known if labels[number].breakdown == breakdown]
+        sums, chosen = np.zeros((len(spans), len(wanted), rows.shape[1])), np.isin(numbers, wanted)
+        span = np.repeat(np.arange(len(spans)), [len(parts.numbers) for parts in pieces])
+        sums[span[chosen], np.searchsorted(wanted, numbers[chosen])] = rows[chosen]
+        return [labels[number].value for number in wanted], sums
 
     def restate(self, bucket: int, total: Floats | None, parts: Floats | None, gain: Cell | None) -> None:
         if gain is None or gain.parts is None:

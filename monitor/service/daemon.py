@@ -148,6 +148,7 @@ class Daemon:
             if leads:
                 self._leading.add(monitor)
                 monitor.cycle()
+                monitor.save_gauges(if_due=True)
             self._store_problems.pop(name, None)
             if (self._problems.pop(name, None) or is_first) and leads:
                 snapshot = monitor.snapshot

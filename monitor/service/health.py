@@ -66,9 +66,8 @@ class HealthKeeper:
     def show(self, snapshot: Snapshot) -> Snapshot:
         health = self.health
         is_up = not health.failures if health.failures or health.last_success else None
-        return replace(
-            snapshot, source_alert=self._alert, is_up=is_up, error=health.error, last_success=health.last_success
-        )
+        last_success = snapshot.last_success if snapshot.is_loading else health.last_success  # saved gauges are older
+        return replace(snapshot, source_alert=self._alert, is_up=is_up, error=health.error, last_success=last_success)
 
     def _hold(self, changes: Sequence[Alert], now: float) -> None:
         self._notifier.hold([compose(self._settings, alert) for alert in news(changes, now)])

@@ -9,17 +9,20 @@ from dataclasses import replace
 from monitor.base.drivers import describe
 from monitor.base.errors import MonitorError, Stopped, StoreError
 from monitor.config import SourceSettings
+from monitor.export.gauges import FIRING, firing_lines
 from monitor.export.snapshot import Snapshot
 from monitor.notify.delivery import Notifier
 from monitor.service.cycle import Pipeline
 from monitor.service.health import HealthKeeper
 from monitor.source.reader import Source
-from monitor.store import last_gauges
+from monitor.store import alert_log, last_gauges
 from monitor.store.database import Store
+from monitor.store.last_gauges import SavedGauges
 from monitor.store.source_store import SourceStore
 from monitor.sync.updater import ShowProgress
 
 log = logging.getLogger(__name__)
+_SAVING_SHARE, _MOST_UNSAVED_SECONDS = 0.005, 600
 
 
 class Monitor:
@@ -40,6 +43,7 @@ class Monitor:
         self._health = HealthKeeper(settings, self._notifier)
         self._pipeline: Pipeline | None = None  # None where memory may differ from the store
         self.has_worked = False  # with this mapping, in this process or an earlier one
+        self._next_saving = 0.0  # of the gauges, by the monotonic clock
 
     def cycle(self, now: float | None = None, *, once: bool = False) -> None:
         """With `once`, the audit goes all the way round and losses apply at once. Raises what made it fail."""
@@ -74,30 +78,34 @@ class Monitor:
         """Serve what the store holds, without reading the source or writing."""
         now = time.time() if now is None else now
         pipeline, self._pipeline = self._pipeline, None
-        if pipeline:
-            pipeline.follow(now)
-        self._pipeline = pipeline or self._load(now)
+        pipeline = pipeline or self._new_pipeline()
+        pipeline.follow(now)
+        self._pipeline = pipeline
         self._health.give_way(now)
-        self._health.load(self._pipeline.stored)
+        self._health.load(pipeline.stored)
         self.snapshot = replace(
-            self._health.show(self._pipeline.show(self.snapshot)), cycle_seconds=self._health.health.seconds or None
+            self._health.show(pipeline.show(self.snapshot)), cycle_seconds=self._health.health.seconds or None
         )
 
     def resume(self) -> None:
-        """Serve the gauges of the last stop, if they still hold, and leave the loading to `follow`. Else load now."""
+        """Serve saved gauges with the time of their cycle, and leave the loading to `follow`. Without any, load now."""
         stored = SourceStore(self.store, self.settings)
-        if not (gauges := last_gauges.load(stored)):
+        if not (saved := last_gauges.load(stored)):
             self.follow()
             return
         self._health.load(stored)
-        snapshot = replace(self.snapshot, gauges=gauges, is_loading=True, cycle_seconds=stored.health.seconds or None)
-        self.snapshot = self._health.show(snapshot)
+        # Alerts come from the log: one that had changed since the saving would be notified twice.
+        firing = firing_lines(self.settings, saved.lines[FIRING], alert_log.read(stored, only_open=True))
+        snapshot = replace(self.snapshot, gauges={**saved.lines, FIRING: [firing]}, last_success=saved.last_success)
+        self.snapshot = self._health.show(replace(snapshot, is_loading=True, cycle_seconds=stored.health.seconds))
 
-    def save_gauges(self) -> None:
-        """For `resume`, once no cycle runs."""
-        if self._pipeline:
-            with suppress(StoreError):  # the next start is then only slower
-                last_gauges.save(self._pipeline.stored, self.snapshot.gauges)
+    def save_gauges(self, *, if_due: bool = False) -> None:
+        """For `resume`, between cycles. It is due when that keeps it to a small share of the time."""
+        began, snapshot = time.monotonic(), self.snapshot
+        if self._pipeline and snapshot.last_success and not (if_due and began < self._next_saving):
+            with suppress(StoreError):  # the next start then serves older ones, or is slower
+                last_gauges.save(self._pipeline.stored, SavedGauges(snapshot.gauges, snapshot.last_success))
+            self._next_saving = began + min((time.monotonic() - began) / _SAVING_SHARE, _MOST_UNSAVED_SECONDS)
 
     def miss_cycle(self, error: Exception, *, decide: bool) -> MonitorError:
         """Count a cycle that could not even begin, as when the store's lock cannot be asked for."""
@@ -133,10 +141,13 @@ class Monitor:
         except MonitorError:
             return None
 
-    def _load(self, now: float) -> Pipeline:
+    def _new_pipeline(self) -> Pipeline:
         stored = SourceStore(self.store, self.settings)
         self.has_worked |= stored.is_read
-        self._health.load(stored)
-        pipeline = Pipeline(self.source, stored, self._notifier, self._show)
+        return Pipeline(self.source, stored, self._notifier, self._show)
+
+    def _load(self, now: float) -> Pipeline:
+        pipeline = self._new_pipeline()
+        self._health.load(pipeline.stored)
         pipeline.follow(now)
         return pipeline

@@ -1,12 +1,11 @@
-"""A source's gauges as they were at a clean stop, for the next start to serve while it loads the sums."""
+"""A source's gauges as some recent cycle left them, for the next start to serve while it loads the sums."""
 
-import hashlib
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from sqlalchemy import select
 
-from monitor import __version__
 from monitor.store import tables
 from monitor.store.source_store import SourceStore
 
@@ -14,21 +13,25 @@ MANY_MODELS = 50  # fewer load in about a second
 _G = tables.gauges.c
 
 
-def save(stored: SourceStore, gauges: Mapping[str, bytes]) -> None:
-    if len(stored.model_ids) < MANY_MODELS or not gauges:
+class SavedGauges(NamedTuple):
+    lines: Mapping[str, Sequence[bytes]]  # by family
+    last_success: float  # of the cycle that made them
+
+
+def save(stored: SourceStore, gauges: SavedGauges) -> None:
+    if len(stored.model_ids) < MANY_MODELS:
         return
-    own = {"source_id": stored.source_id, "state": _state(stored)}
-    rows = [own | {"family": family, "lines": zlib.compress(lines, 1)} for family, lines in gauges.items()]
+    own = {"source_id": stored.source_id, "state": f"{stored.name}@{gauges.last_success!r}"}
+    rows = [own | {"family": name, "lines": zlib.compress(b"".join(lines), 1)} for name, lines in gauges.lines.items()]
     with stored.store.connect() as connection:
-        connection.execute(stored.store.upsert(tables.gauges), rows)
+        connection.execute(tables.gauges.delete().where(_G.source_id == stored.source_id))
+        connection.execute(tables.gauges.insert(), rows)
 
 
-def load(stored: SourceStore) -> dict[str, bytes]:
-    """Nothing if the store, the settings or the program have changed since."""
-    query = select(_G.family, _G.lines).where(_G.source_id == stored.source_id, _G.state == _state(stored))
-    with stored.store.connect() as connection:
-        return {family: zlib.decompress(lines) for family, lines in connection.execute(query)}
-
-
-def _state(stored: SourceStore) -> str:
-    return hashlib.sha256(repr((__version__, stored.revision, stored.settings)).encode()).hexdigest()
+def load(stored: SourceStore) -> SavedGauges | None:
+    """None if there are none under the source's present name, which the lines hold."""
+    rows = stored.rows(select(_G.family, _G.lines, _G.state).where(_G.source_id == stored.source_id))
+    name, _, instant = rows[0].state.rpartition("@") if rows else ("", "", "")
+    if name != stored.name:
+        return None
+    return SavedGauges({row.family: [zlib.decompress(row.lines)] for row in rows}, float(instant))

@@ -95,7 +95,7 @@ gauges = Table(
     metadata,
     Column("source_id", Integer, primary_key=True),
     Column("family", Text, primary_key=True),
-    Column("state", Text, nullable=False),  # a hash of all that the lines depend on
+    Column("state", Text, nullable=False),  # the source's name, `@`, and when the lines' cycle began
     Column("lines", LargeBinary, nullable=False),  # zlib
 )
 

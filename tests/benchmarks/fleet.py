@@ -111,8 +111,8 @@ def breakdowns(new_database):
         )
         show_cycles(title, *in_own_process(fleet_cycles, project.directory, url, 20, 720))
         project.configure(**mapping, segments=["city", "plan"], max_values=1, interval="1h")
-        start(project, f"{title}: a start with changed settings, until ready").stop()
-        daemon = start(project, f"{title}: a restart, until ready")
+        start(project, f"{title}: a start with changed settings, until ready").kill()
+        daemon = start(project, f"{title}: a restart after a kill, until ready")
         series = sum(line[:1] != b"#" for line in fetch(f"{daemon.url}/metrics").splitlines())
         for path, what in (("metrics", f"a scrape of {series:,} series"), ("", "the status page")):
             show(what, duration(timed(lambda path=path: fetch(f"{daemon.url}/{path}"), 9)), "")
