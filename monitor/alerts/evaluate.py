@@ -1,5 +1,9 @@
 """One model's alerts: the one evaluation that serves the daemon and the backtest."""
 
+from typing import NamedTuple
+
+import numpy as np
+
 from monitor.alerts.alert import clear
 from monitor.alerts.drift.cache import DriftCache
 from monitor.alerts.drift.check import check_drift
@@ -11,8 +15,32 @@ from monitor.alerts.stale import check_stale
 from monitor.config import SourceSettings
 from monitor.config.alerts import BUILT_IN
 from monitor.metrics import early
-from monitor.windows import Windows
+from monitor.windows import Windows, tail_of
 from monitor.windows.check import ArrivalCheck
+
+
+class Present(NamedTuple):
+    """One model at one time, as the daemon finds it."""
+
+    now: float
+    windows: Windows
+    arrival_check: ArrivalCheck | None  # the last one
+
+
+def evaluate_present(
+    settings: SourceSettings, model: str, history: History, present: Present, state: AlertState, cache: DriftCache
+) -> Evaluation:
+    """`evaluate`, and also `stale` and `overdue`, which need to know when rows came."""
+    now, windows, arrival_check = present
+    moments = Moments(np.array([now]), np.array([windows.end]), tail_of(windows))
+    run = evaluate(settings, model, history, moments, state, cache)
+    if arrival_check:
+        run.detectors["arrivals"] = arrival_check.memory
+    if settings.stale:
+        check_stale(run, history.series, windows, now)
+    if settings.overdue and settings.actuals.value:
+        check_overdue(run, history.series, arrival_check, now)
+    return run
 
 
 def evaluate(
@@ -21,19 +49,10 @@ def evaluate(
     history: History,
     moments: Moments,
     state: AlertState,
-    *,
-    live: Windows | None = None,
-    look: ArrivalCheck | None = None,
-    drift_cache: DriftCache | None = None,
+    cache: DriftCache | None = None,
 ) -> Evaluation:
-    """Step `state` through the moments.
-
-    `stale` is judged only `live`, and `overdue` only after a `look`, since the sums do not say when their rows came.
-    Keep `drift_cache` from one call to the next, and tell its `forget` of the buckets that change in between.
-    """
+    """Step the rules and `drift` through the moments. Tell a `cache` that is kept of the buckets that change."""
     run = Evaluation(settings, model, dict(state.open), state.detectors.copy())
-    if look:
-        run.detectors["arrivals"] = look.memory
     now, rules = float(moments.times[-1]), [rule for rule in settings.alerts if rule.covers(model)]
     if run.open:
         wanted = {(rule.name, rule.metric, settings.window_of(rule), rule.by or "") for rule in rules}
@@ -47,11 +66,7 @@ def evaluate(
         if rule.metric not in early.KEYS:  # those have their own window ends; see `Newest`
             check_rule(run, rule, history, moments)
     if settings.drift:
-        check_drift(run, history, moments, drift_cache or DriftCache())
-    if live and settings.stale:
-        check_stale(run, history.series, live, now)
-    if live and settings.overdue and settings.actuals.value:
-        check_overdue(run, history.series, look, now)
+        check_drift(run, history, moments, cache or DriftCache())
     return run
 
 

@@ -90,8 +90,9 @@ class Evaluation:
         assert options
         return Subject(self.model, name, options.severity, **labels)
 
-    def is_firing(self, name: str) -> bool:
-        return any(alert.name == name for alert in self.open.values())
+    def alerts_named(self, name: str) -> list[Alert]:
+        """The open ones."""
+        return [alert for alert in self.open.values() if alert.name == name]
 
     def muted_buckets(self, name: str) -> MutedBuckets:
         """For the alerts that are muted in the buckets' time: rules, `drift` and `inputs`."""
@@ -105,7 +106,7 @@ class Evaluation:
 
     def close(self, name: str, now: float, why: str = MUTED) -> None:
         """Close every open alert of this name."""
-        for alert in [alert for alert in self.open.values() if alert.name == name]:
+        for alert in self.alerts_named(name):
             self.record(clear(alert, now, why))
 
     def record(self, alert: Alert) -> Alert | None:

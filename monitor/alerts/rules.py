@@ -118,7 +118,7 @@ def _sums_over(
         errors = history.errors(int(starts.min()), int(stops.max()))
         errors = errors[~muted.covers(errors["bucket"])]
         sums = with_percentiles(run.settings, sums[:, 0], errors, starts, stops)[:, None]
-    if gone := [a.value for a in run.open.values() if a.name == rule.name and a.value not in values]:
+    if gone := [alert.value for alert in run.alerts_named(rule.name) if alert.value not in values]:
         values, sums = values + gone, np.pad(sums, ((0, 0), (0, len(gone)), (0, 0)))
     by_kind = {}
     for kind, (own, _) in ranges.items():

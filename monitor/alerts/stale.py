@@ -61,7 +61,7 @@ def check_stale(run: Evaluation, series: Series, windows: Windows, now: float) -
             still_limit = max(still_limit, 3 * (now - settings.grid.start(timing.settled + 1) - timing.delay))
         if "predictions_wait" not in clocks:  # until a second batch shows its pace, forecasts count while they last
             predicted_at = max(predicted_at, newest_end)
-    expects_actuals = len(answered) and not run.is_firing("overdue")  # else that alert has told already
+    expects_actuals = len(answered) and not run.alerts_named("overdue")  # else that alert has told already
     deadlines = predicted_at + quiet_limit, clocks["moved_at"] + still_limit if expects_actuals else math.inf
     if now > deadlines[0]:
         run.record(breach(alert, subject, now, f"No new prediction has come since {iso(predicted_at)}."))

@@ -8,9 +8,9 @@ import numpy as np
 
 from monitor.alerts.alert import Alert
 from monitor.alerts.drift.cache import DriftCache
-from monitor.alerts.evaluate import evaluate
-from monitor.alerts.evaluation import AlertState, Evaluation, Moments
-from monitor.alerts.overdue import look_at
+from monitor.alerts.evaluate import Present, evaluate_present
+from monitor.alerts.evaluation import AlertState, Evaluation
+from monitor.alerts.overdue import check_actuals
 from monitor.analysis.backtest import WholeHistory, fired, replay, whole_history
 from monitor.base.errors import MonitorError, NoDataError
 from monitor.base.grid import Grid
@@ -21,9 +21,9 @@ from monitor.metrics.sums import Series
 from monitor.source.queries.arrivals import ArrivedSums, arrival_time, read_by_arrival
 from monitor.source.reader import Source
 from monitor.store.source_store import SourceStore
-from monitor.windows import Timing, Windows, eligible_before, tail_of, windows
+from monitor.windows import Timing, Windows, eligible_before, windows
 from monitor.windows.arrivals import ActualsSoFar, arrivals_since, bucket_ends
-from monitor.windows.check import day_length
+from monitor.windows.learning import day_length
 from monitor.windows.memory import ArrivalMemory, timing_in
 
 Part = tuple[str | None, str]  # a breakdown and one of its values, or (None, "") for the whole model
@@ -86,14 +86,15 @@ def steps(
             cache.forget(settings, own.advance(moment))
         series = whole.before(stop)
         arrivals = arrivals_since(settings, before, series, then, moment)
-        look = look_at(settings, model, state, series, arrivals, moment, found)
+        arrival_check = check_actuals(
+            settings, model, state.open, state.detectors["arrivals"], series, arrivals, moment, found
+        )
         before, then = ActualsSoFar.of(series), moment
-        if not (found := windows(settings, series, eligible_before(settings, moment), timing_in(look.memory))):
+        if not (found := windows(settings, series, eligible_before(settings, moment), timing_in(arrival_check.memory))):
             continue
         parts = {by: {v: growing[by, v].before(stop) for v in values} for by, values in history.breakdowns.items()}
-        moments = Moments(np.array([moment]), np.array([found.end]), tail_of(found))
         known = replace(history, series=series, breakdowns=parts)
-        run = evaluate(settings, model, known, moments, state, live=found, look=look, drift_cache=cache)
+        run = evaluate_present(settings, model, known, Present(moment, found, arrival_check), state, cache)
         state = run.state
         yield moment, found, run
 

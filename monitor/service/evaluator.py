@@ -2,15 +2,15 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from monitor.alerts.alert import Alert, AlertKey
 from monitor.alerts.drift.cache import DriftCache
-from monitor.alerts.evaluate import evaluate, retire
-from monitor.alerts.evaluation import AlertState, DetectorState, Evaluation, Moments
+from monitor.alerts.evaluate import Present, evaluate_present, retire
+from monitor.alerts.evaluation import AlertState, DetectorState, Evaluation
 from monitor.alerts.source_down import SOURCE_DOWN
 from monitor.export.snapshot import ModelStatus
 from monitor.history.histograms import HistogramCache
@@ -23,7 +23,7 @@ from monitor.source.changes.tracker import BucketRange
 from monitor.source.reader import Source
 from monitor.store import alert_log
 from monitor.store.source_store import SourceStore
-from monitor.windows import Timing, Windows, eligible_before, is_retired, tail_of
+from monitor.windows import Timing, Windows, eligible_before, is_retired
 from monitor.windows.check import ArrivalCheck
 from monitor.windows.memory import timing_in
 
@@ -46,15 +46,15 @@ class _Model:
 
     windows: Windows | None = None
     state: AlertState = field(default_factory=AlertState)
+    arrival_check: ArrivalCheck | None = None  # the last one
     drift_cache: DriftCache = field(default_factory=DriftCache)
     due: float = math.inf  # when it must be evaluated again, even without new sums
     trend: tuple[float, ...] | None = None  # not redrawn for each pair that the newest bucket gains
-    reported_end: int | None = None
-    look: ArrivalCheck | None = None  # the last one at its actuals
+    reported_end: int | None = None  # of the windows whose report was stored last
 
     @property
     def timing(self) -> Timing | None:
-        return timing_in(self.look.memory if self.look else self.state.detectors.get("arrivals", {}))
+        return timing_in(self.arrival_check.memory if self.arrival_check else self.state.detectors.get("arrivals", {}))
 
 
 class Evaluator:
@@ -65,8 +65,8 @@ class Evaluator:
         self.statuses: dict[str, ModelStatus] = {}
         self._models: dict[str, _Model] = defaultdict(_Model)
         self._position: tuple[int, int] | None = None  # the first bucket that is not eligible, and the present one
-        self._newest_end: int | None = None
-        self._watcher = ArrivalTracker(source, stored, sums)
+        self._newest_end: int | None = None  # of all models' windows
+        self._arrivals = ArrivalTracker(source, stored, sums)
         self._newest = Newest(stored, sums, histograms)
         self.load_alerts()
 
@@ -78,30 +78,25 @@ class Evaluator:
         for name, detectors in self._stored.detector_states().items():
             model, state = self._models[name], AlertState(by_model[name], detectors)
             if state != model.state:
-                model.state, model.due, model.look = state, -math.inf, None
+                model.state, model.due, model.arrival_check = state, -math.inf, None
                 model.drift_cache.forget(self.settings, None)
 
     def refresh(self, now: float, *, decide: bool) -> Outcome:
         """Bring up to date what new sums or the time have changed. Without `decide`, alerts stay as they are stored."""
-        outcome, moved = Outcome(), self._move_windows(now)
-        looked = self._look(moved, now) if decide else set()
-        due = moved | looked | {name for name, model in self._models.items() if model.due <= now}
-        due |= self._newest.take_changed()
-        for name in due:
-            model = self._models[name]
-            if model.windows and model.windows.timing != model.timing:
-                model.windows = self._sums[name].windows(eligible_before(self.settings, now), model.timing)
-                moved.add(name)
-        if moved:
-            ends = [m.windows.end for m in self._models.values() if m.windows and m.windows.is_scored]
-            if (newest_end := max(ends, default=None)) != self._newest_end:
-                self._newest_end = newest_end
-                due |= {name for name, s in self.statuses.items() if s.is_retired != self._is_retired(s.windows)}
+        due = self._take_changed(now)
+        self._move_windows(due, now)
+        if decide:
+            due |= self._check_arrivals(due, now)
+        due |= self._newest.take_changed() | {name for name, model in self._models.items() if model.due <= now}
+        self._move_windows([name for name in due if self._has_new_timing(name)], now)
+        if due:
+            due |= self._retired_or_back()
+        outcome = Outcome()
         for name in sorted(due):
             model = self._models[name]
             run = self._evaluate(name, model, now)
             if decide:
-                self._decide(name, model, run, outcome)
+                self._adopt(name, model, run, outcome)
             # A standby only displays alerts, so it must evaluate them again on taking over.
             model.due = run.due if decide else -math.inf
             outcome.statuses[name] = self._update_status(name, model, run)
@@ -127,84 +122,94 @@ class Evaluator:
             (s.windows.end for s in self.statuses.values() if s.windows.is_scored and not s.is_retired), default=None
         )
 
-    def _move_windows(self, now: float) -> set[str]:
-        """Returns the models whose windows were computed anew."""
+    def _take_changed(self, now: float) -> set[str]:
+        """The models whose sums have changed, or all models if a bucket has begun or become eligible."""
         restated = self._sums.take_restated()
         for name, buckets in restated.items():
             model = self._models[name]
             model.drift_cache.forget(self.settings, buckets)
             if buckets is None or not model.windows or min(buckets) < model.windows.end - 1:
                 model.trend = None
-        names: Iterable[str] = restated
-        position = eligible_before(self.settings, now), self.settings.grid.bucket(now)
-        if position != self._position:
-            self._position, names = position, list(self._stored.model_ids)
+        last, self._position = self._position, (eligible_before(self.settings, now), self.settings.grid.bucket(now))
+        return set(restated if self._position == last else self._stored.model_ids)
+
+    def _move_windows(self, names: Collection[str], now: float) -> None:
+        if not names:
+            return
+        stop = eligible_before(self.settings, now)
         with self._stored.store.connect():  # one connection for all that must be loaded
             for name in names:
-                self._models[name].windows = self._sums[name].windows(position[0], self._models[name].timing)
-        return set(names)
+                self._models[name].windows = self._sums[name].windows(stop, self._models[name].timing)
 
-    def _look(self, moved: set[str], now: float) -> set[str]:
-        """Look at the actuals where that is due. Returns the models whose alerts may have changed by it."""
-        urgent = [name for name in moved if not (look := self._models[name].look) or look.is_overdue]
-        due = {
+    def _check_arrivals(self, changed: set[str], now: float) -> set[str]:
+        """Returns the models whose alerts may have changed by it."""
+        self._arrivals.collect(now)
+        if self._arrivals.begins_round(now):
+            names = list(self._stored.model_ids)
+        else:  # these cannot wait for the next round
+            names = [name for name in changed if not (last := self._models[name].arrival_check) or last.is_overdue]
+        active = {
             name: (model.state, model.windows)
-            for name in self._watcher.due(urgent, now)
+            for name in names
             if (model := self._models[name]).windows and not self._is_retired(model.windows)
         }
-        changed = set()
-        for name, look in self._watcher.look(due, now).items():
+        affected = set()
+        for name, check in self._arrivals.check(active, now).items():
             model = self._models[name]
-            if not model.look or model.look.memory != look.memory or look.is_overdue or model.state.open:
-                changed.add(name)
-            model.look = look
-        return changed
+            last, model.arrival_check = model.arrival_check, check
+            if not last or last.memory != check.memory or check.is_overdue or model.state.open:
+                affected.add(name)
+        return affected
+
+    def _has_new_timing(self, name: str) -> bool:
+        model = self._models[name]
+        return model.windows is not None and model.windows.timing != model.timing
+
+    def _retired_or_back(self) -> set[str]:
+        """The models that have retired, or come back, since the source's newest window end has moved."""
+        ends = (model.windows.end for model in self._models.values() if model.windows and model.windows.is_scored)
+        last, self._newest_end = self._newest_end, max(ends, default=None)
+        if self._newest_end == last:
+            return set()
+        return {name for name, status in self.statuses.items() if status.is_retired != self._is_retired(status.windows)}
 
     def _is_retired(self, windows: Windows) -> bool:
         return is_retired(self.settings, windows, self._newest_end)
 
     def _evaluate(self, name: str, model: _Model, now: float) -> Evaluation:
-        if not (live := model.windows) or self._is_retired(live):
-            model.look = None
+        if not (windows := model.windows) or self._is_retired(windows):
+            model.arrival_check = None
             return retire(self.settings, name, model.state, now)
-        moments = Moments(np.array([now]), np.array([live.end]), tail_of(live))
-        run = evaluate(
-            self.settings,
-            name,
-            self._sums[name],
-            moments,
-            model.state,
-            live=live,
-            look=model.look,
-            drift_cache=model.drift_cache,
-        )
+        present = Present(now, windows, model.arrival_check)
+        run = evaluate_present(self.settings, name, self._sums[name], present, model.state, model.drift_cache)
         self._newest.check(run, now)
         return run
 
-    def _decide(self, name: str, model: _Model, run: Evaluation, outcome: Outcome) -> None:
+    def _adopt(self, name: str, model: _Model, run: Evaluation, outcome: Outcome) -> None:
+        """Make the evaluation's state the model's, and list what must be stored."""
         outcome.alerts += run.changes
         if run.detectors != model.state.detectors:
             outcome.detectors[name] = run.detectors
         model.state = run.state
-        if model.look and model.look.memory is not run.detectors.get("arrivals"):  # a change was accepted
-            model.look = None
-        if (found := model.windows) and found.is_scored and model.reported_end != found.end:
-            outcome.reports[name], model.reported_end = (found.end, found.sums), found.end
+        if model.arrival_check and model.arrival_check.memory is not run.detectors.get("arrivals"):
+            model.arrival_check = None  # `overdue` has accepted a change, and replaced the memory
+        if (windows := model.windows) and windows.is_scored and model.reported_end != windows.end:
+            outcome.reports[name], model.reported_end = (windows.end, windows.sums), windows.end
 
     def _update_status(self, name: str, model: _Model, run: Evaluation) -> ModelStatus | None:
         before = self.statuses.pop(name, None)
-        if not (found := model.windows):
+        if not (windows := model.windows):
             return None
-        if model.trend is None or not before or before.windows.end != found.end:
-            model.trend = self._trend(name, found)
+        if model.trend is None or not before or before.windows.end != windows.end:
+            model.trend = self._trend(name, windows)
         if self.settings.percentiles:
-            ends = np.full(len(found.sums), found.end)
+            ends = np.full(len(windows.sums), windows.end)
             starts = ends - list(self.settings.window_sizes.values())
-            found = replace(found, sums=with_stored_percentiles(self._stored, name, found.sums, starts, ends))
+            windows = replace(windows, sums=with_stored_percentiles(self._stored, name, windows.sums, starts, ends))
         alerts = tuple(model.state.open.values())
         self.statuses[name] = ModelStatus(
-            found,
-            self._is_retired(found),
+            windows,
+            self._is_retired(windows),
             alerts,
             run.watched,
             run.notes,
@@ -215,8 +220,11 @@ class Evaluator:
         )
         return self.statuses[name]
 
-    def _trend(self, name: str, found: Windows) -> tuple[float, ...]:
-        step = -(-self.settings.longest // _TREND_POINTS)
-        stops = found.end - step * np.arange(-(-self.settings.longest // step))[::-1]
-        sums = self.settings.catalog.sums(self._sums[name].series.over(stops - step, stops))
-        return tuple(self.settings.catalog.named("mae")(sums).tolist())
+    def _trend(self, name: str, windows: Windows) -> tuple[float, ...]:
+        """The MAE in equal steps through the longest window."""
+        catalog, step = self.settings.catalog, math.ceil(self.settings.longest / _TREND_POINTS)
+        trend = np.full(math.ceil(self.settings.longest / step), np.nan)
+        own = self._sums[name].series.between(start := windows.end - step * len(trend), windows.end)
+        held, starts = np.unique((own.buckets - start) // step, return_index=True)
+        trend[held] = catalog.named("mae")(catalog.sums(catalog.layout.merge_runs(own.values, starts)))
+        return tuple(trend.tolist())

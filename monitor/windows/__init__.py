@@ -1,6 +1,6 @@
 """From bucket sums to windows: the one path to gauges, reports, history and alerts. Pure.
 
-This module finds where a model's windows end. `watch` learns the `Timing` that it goes by.
+This module finds where a model's windows end. `check` gives the `Timing` that it goes by.
 """
 
 from collections.abc import Callable
@@ -71,6 +71,11 @@ def eligible_before(settings: SourceSettings, now: float) -> int:
     if settings.settle.seconds:
         return settings.grid.bucket(now - settings.settle.seconds)
     return settings.grid.bucket(now) + 1
+
+
+def is_prompt(settings: SourceSettings, age: float) -> bool:
+    """Whether actuals that come by this age are too quick for the windows to wait for."""
+    return age <= settings.shortest * settings.bucket.seconds / 24
 
 
 def habit_buckets(settings: SourceSettings) -> int:

@@ -100,7 +100,7 @@ def by_age(grid: Grid, rows: Floats) -> Floats:
         return rows
     rows = rows[rows[:, AGE].argsort(kind="stable")]
     classes = np.ceil(np.arcsinh(rows[:, AGE] / grid.size.seconds) * _CLASSES)
-    starts = np.flatnonzero(np.diff(classes, prepend=-np.inf))
+    starts = np.flatnonzero(np.concatenate(([True], classes[1:] != classes[:-1])))
     merged: Floats = np.add.reduceat(rows, starts)
     merged[:, AGE] = np.maximum.reduceat(rows[:, AGE], starts)
     return merged

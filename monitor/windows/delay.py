@@ -1,18 +1,19 @@
 """A model's usual delay, from the ages at which its actuals came on the last days."""
 
 from collections.abc import Sequence
+from statistics import median_low
 from typing import TypedDict
 
 import numpy as np
 
+from monitor.base.times import DAY
 from monitor.config import SourceSettings
 from monitor.metrics.sums import Floats, Series
 from monitor.windows import NEARLY_ALL, actuals_in
 from monitor.windows.arrivals import AGE, BIAS, COUNT, DELAY, GROWTH, SIZE, by_age
 
 _GROWN = 0.01  # a bucket's actuals are final once they usually grow by less than this share
-_TOLERANCE = 0.15  # of the MAE: by how much late pairs may differ from early ones, beyond noise
-_FEWEST_TO_COMPARE = 100
+FEWEST_TO_COMPARE = 100
 
 
 class Delay(TypedDict):
@@ -34,13 +35,14 @@ def age_at(delay: Delay, share: float) -> float:
 def usual_delay(settings: SourceSettings, days: Sequence[Floats], watched: float) -> Delay | None:
     """`days` are histograms, over `watched` seconds. One alone may be a bulk load, so it takes two."""
     bucket = settings.bucket.seconds
-    growing = sorted(_growing_until(settings, day) for day in days)
+    growing = [_growing_until(settings, day) for day in days] if settings.time_in_key is not None else [0]
     if len(days := [day for day in days if day[:, COUNT].any()]) < 2:
         return None
     # An outage or a bulk load is a day far slower than most. A handful of actuals can be that by chance.
-    ages = np.array([max(np.average(day[:, AGE], weights=day[:, COUNT]), 0) for day in days])
-    limit = 2 * np.sort(ages)[(len(days) - 1) // 2] + bucket
-    is_odd = (ages > limit) & ((np.array([day[:, COUNT].sum() for day in days]) >= 20) | (ages == ages.max()))
+    counts = np.array([day[:, COUNT].sum() for day in days])
+    ages = np.maximum([day[:, AGE] @ day[:, COUNT] for day in days] / counts, 0)
+    limit = 2 * median_low(ages) + bucket
+    is_odd = (ages > limit) & ((counts >= 20) | (ages == ages.max()))
     if len(days) == 2 and days[1][-1, AGE] < watched:  # the first may be quick only because the model had just begun
         is_odd[1] = False
     rows = by_age(settings.grid, np.concatenate([day for day, odd in zip(days, is_odd, strict=True) if not odd]))
@@ -49,13 +51,12 @@ def usual_delay(settings: SourceSettings, days: Sequence[Floats], watched: float
     delays = rows[:, DELAY] / rows[:, COUNT]
     # Around the median, a mean: it is finer than a bucket.
     middle = np.abs(rows[:, AGE] - rows[shares.searchsorted(0.5), AGE]) <= bucket
-    until = growing[(len(growing) - 1) // 2]
     return Delay(
         ages=rows[:, AGE].tolist(),
         shares=shares.round(5).tolist(),
         seconds=max(round(float(np.average(delays[middle], weights=rows[middle, COUNT])), 1), 0),
         wait=_wait(settings, rows[:, AGE], shares),
-        growing=until if until > 0 else None,
+        growing=median_low(growing) or None,
         is_alike=_is_alike(rows, shares),
     )
 
@@ -75,7 +76,13 @@ def usual_share(series: Series) -> tuple[float, float]:
     return float(shares[(3 * stretches - 1) // 4]), float(come.sum() / stretches)
 
 
+def error_tolerance(pairs: Floats) -> Floats:
+    """By what share of the MAE the mean error of so many pairs may differ from the others', and still be alike."""
+    return np.asarray(0.15 + 3 / np.sqrt(pairs))
+
+
 def _wait(settings: SourceSettings, ages: Floats, shares: Floats) -> float:
+    """As `Delay.wait`, but no longer than 95% of the actuals take plus the shortest window."""
     bucket, size = settings.bucket.seconds, settings.shortest
     limit = ages[shares.searchsorted(0.95)] + size * bucket
     if settings.actuals_grow:  # each row that is still to come makes a pair wrong, not just absent
@@ -86,13 +93,13 @@ def _wait(settings: SourceSettings, ages: Floats, shares: Floats) -> float:
 
 
 def _is_alike(rows: Floats, shares: Floats) -> bool:
-    if rows[:, COUNT].sum() < _FEWEST_TO_COMPARE:
+    if rows[:, COUNT].sum() < FEWEST_TO_COMPARE:
         return False
     groups = np.add.reduceat(rows, np.unique(shares.searchsorted([0, 0.25, 0.75, 0.95], side="right")))
     pairs = groups[:, [COUNT]]
-    return bool((np.abs(groups[:, [SIZE, BIAS]]) <= _TOLERANCE * pairs + 3 * np.sqrt(pairs)).all())
+    return bool((np.abs(groups[:, [SIZE, BIAS]]) <= pairs * error_tolerance(pairs)).all())
 
 
 def _growing_until(settings: SourceSettings, day: Floats) -> float:
-    later = day[::-1, GROWTH].cumsum()[::-1] / settings.grid.covering(86_400)
-    return float(day[later > _GROWN, AGE].max(initial=0)) if settings.time_in_key is not None else 0
+    later = day[::-1, GROWTH].cumsum()[::-1] / settings.grid.covering(DAY)
+    return float(day[later > _GROWN, AGE].max(initial=0))

@@ -50,13 +50,13 @@ def follow_lapse(memory: ArrivalMemory, run: Run | None, now: float, *, is_firin
     """Note the run of lacking buckets that reaches the present, and remember the one before if it is over."""
     length, was_overdue = memory.pop("lapse", (0, False))
     if length and (not run or run.length < length / 2):
-        remember(memory, Lapse(now, length, was_overdue or is_firing))
+        add_lapse(memory, Lapse(now, length, was_overdue or is_firing))
         length, was_overdue = 0, False
     if run and run.length > 0:
         memory["lapse"] = [max(run.length, length), was_overdue or is_firing]
 
 
-def remember(memory: ArrivalMemory, new: Lapse) -> None:
+def add_lapse(memory: ArrivalMemory, new: Lapse) -> None:
     """What raised an alert teaches nothing, until it has come three times: then it is how these actuals come."""
     lapses = [*_recent(memory, new.ended), new]
     alike = [lapse for lapse in lapses if 0.8 <= lapse.length / max(new.length, 1) <= 1.25]

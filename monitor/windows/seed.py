@@ -4,26 +4,27 @@ import numpy as np
 
 from monitor.base.times import DAY
 from monitor.config import SourceSettings
-from monitor.metrics.sums import Floats, Ints, Series
+from monitor.metrics.sums import Series
 from monitor.windows import actuals_in, habit_buckets
 from monitor.windows.arrivals import Arrivals, bucket_ends, histogram
-from monitor.windows.check import day_length, learn, note
 from monitor.windows.delay import usual_share
-from monitor.windows.memory import ArrivalMemory, Lapse, remember
+from monitor.windows.learning import ENOUGH_ACTUALS, FEWEST_DAYS, add_days, day_length, learn
+from monitor.windows.memory import ArrivalMemory, Lapse, add_lapse
 from monitor.windows.shortfall import Filling
+from monitor.windows.young_buckets import FULL, filling_age
 
 _WORST_DAYS = 8  # on which a lapse is looked for
-_NEWEST_DAYS, _ENOUGH_ACTUALS = 10, 1000
 
 
-def seed_buckets(settings: SourceSettings, memory: ArrivalMemory, series: Series, now: float) -> Ints:
-    """The buckets whose `arrived` times are worth reading. None are, where watching has shown as much."""
-    if "delay" in memory or memory.get("is_seeded") or not len(series.buckets):
-        return series.buckets[:0]
-    held = series.buckets[(actuals_in(series) > 0) & (series.buckets <= settings.grid.bucket(now))]
-    if not len(held) or memory.get("since", now) - settings.grid.start(held[0]) < day_length(settings):
-        return held[:0]
-    return held[held.searchsorted(held[-1] - habit_buckets(settings), side="right") :]
+def buckets_to_seed_from(settings: SourceSettings, memory: ArrivalMemory, series: Series, now: float) -> Series:
+    """Those whose `arrived` times are worth reading. None are, where watching has shown as much."""
+    if "delay" in memory or memory.get("is_seeded"):
+        return series.between(0, 0)
+    held = np.flatnonzero((actuals_in(series) > 0) & (series.buckets <= settings.grid.bucket(now)))
+    if not len(held) or memory.get("since", now) - settings.grid.start(series.buckets[held[0]]) < day_length(settings):
+        return series.between(0, 0)
+    held = held[series.buckets[held] > series.buckets[held[-1]] - habit_buckets(settings)]
+    return Series(series.layout, series.buckets[held], series.values[held])
 
 
 def seeded(
@@ -46,14 +47,14 @@ def seeded(
     rows, days = histogram(settings.grid, arrivals, series), (arrivals.at // length).astype(np.int64)
     numbers, of_day = np.unique(days, return_inverse=True)
     from_newest = np.bincount(of_day, arrivals.actuals)[::-1].cumsum()
-    for number in numbers[-max(_NEWEST_DAYS, int(from_newest.searchsorted(_ENOUGH_ACTUALS)) + 1) :].tolist():
-        note(settings, memory, number, rows[days == number], was_overdue=False)
+    newest = numbers[-1 - max(FEWEST_DAYS, int(from_newest.searchsorted(ENOUGH_ACTUALS))) :].tolist()
+    add_days(settings, memory, {number: rows[days == number] for number in newest}, was_overdue=False)
     learn(settings, memory, series, now)
     if "delay" not in memory:
         del memory["known_at"]
     elif lapses := _lapses(settings, memory, arrivals, now, stride):
         for lapse in lapses:
-            remember(memory, lapse)
+            add_lapse(memory, lapse)
         learn(settings, memory, series, now)
     return memory
 
@@ -88,7 +89,8 @@ def _without_touches(settings: SourceSettings, arrivals: Arrivals, series: Serie
     """If day after day rows seem to come long after their buckets were full, they were only touched again."""
     length = day_length(settings)
     ages = arrivals.at - bucket_ends(settings.grid, arrivals.bucket)
-    is_late = ages > 2 * _full_age(settings, series, now) + length + settings.bucket.seconds
+    full_age = max(filling_age(settings, series, usual_share(series)[0], FULL, now), 0)
+    is_late = ages > 2 * full_age + length + settings.bucket.seconds
     days_ago = ((now - arrivals.at) // length).astype(np.int64)
     if len(np.unique(days_ago[is_late & (days_ago < 14)])) < 7:
         return arrivals
@@ -96,12 +98,3 @@ def _without_touches(settings: SourceSettings, arrivals: Arrivals, series: Serie
     late, every = (np.bincount(days_ago, arrivals.actuals * chosen) for chosen in (is_late, 1))
     shares = late / np.maximum(every, 1)
     return arrivals.where(~is_late | (shares[days_ago] > 3 * np.median(shares[:14]) + 0.2))
-
-
-def _full_age(settings: SourceSettings, series: Series, now: float) -> float:
-    """The age from which buckets are as full as old ones. Fewer actuals than a few in a thousand do not show."""
-    share, _ = usual_share(series)
-    final, ages = share * series["predictions"], now - bucket_ends(settings.grid, series.buckets)
-    lacking: Floats = (0.997 * final - actuals_in(series))[::-1].cumsum()
-    noise = np.sqrt(final[::-1].cumsum() * abs(1 - share))
-    return max(float(ages[::-1][(lacking - 2 * noise).argmax()]), 0)

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from pytest import approx
 
-from monitor.service import watcher
+from monitor.service import arrival_tracker
 from tests.arrivals import DAY, HOUR, START, Stream, deliveries, stream
 from tests.world import hour, shared
 
@@ -172,7 +172,7 @@ def test_history_that_was_loaded_under_one_stamp_is_no_delay(tables, random):
 
 @pytest.mark.slow
 def test_a_history_too_large_to_read_again_is_sampled(project, any_db, random, monkeypatch):
-    monkeypatch.setattr(watcher, "_SEED_ROWS", 500)
+    monkeypatch.setattr(arrival_tracker, "_SEED_ROWS", 500)
     data = Tables(project, any_db, deliveries(random, 14, hourly=10), drift=False).at(14 * 24)
     assert data.gauge("actuals_delay_seconds", None) == approx(48 * HOUR, rel=0.15)
 

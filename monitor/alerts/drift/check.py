@@ -20,68 +20,70 @@ from monitor.metrics.sums import Floats, Ints, Series
 
 @np.errstate(all="ignore")  # a window or a day without pairs gives NaN, which never fires
 def check_drift(run: Evaluation, history: History, moments: Moments, cache: DriftCache) -> None:
-    """Only buckets that have ended are judged, so the verdicts do not depend on how often the daemon looks."""
+    """Only buckets that have ended are judged, so the verdicts do not depend on how often the daemon runs."""
     settings, judged, now = run.settings, run.detectors.get("judged"), float(moments.times[-1])
-    throughs = np.minimum(moments.ends, [settings.grid.bucket(time) for time in moments.times.tolist()])
-    for alert in list(run.open.values()):
-        if alert.name == "drift" and alert.segment and alert.segment not in settings.breakdowns:
+    ends = np.minimum(moments.ends, [settings.grid.bucket(time) for time in moments.times.tolist()])
+    for alert in run.alerts_named("drift"):
+        if alert.segment and alert.segment not in settings.breakdowns:
             run.record(clear(alert, now, "Closed: its breakdown was removed."))
-    if judged is not None and throughs[-1] <= judged and "incident" in run.detectors.get("drift", {}):
-        run.watched[run.subject("drift", metric="mae")] = nan  # an alert of an earlier release waits for new pairs
+    if judged is not None and ends[-1] <= judged and "incident" in run.detectors.get("drift", {}):
+        run.watched[run.subject("drift", metric="mae")] = nan  # an alert of a format 0001 store waits for new pairs
         return
-    is_new = not (cache.is_current and throughs[0] == throughs[-1] == judged == cache.through)
+    scales = timescales_of(settings.bucket.seconds)
+    is_new = not (ends[0] == ends[-1] == judged == cache.end and cache.still_holds(history.series, scales))
     if is_new or moments.tail:
-        _judge(run, history, moments, throughs, cache, is_new=is_new)
+        _judge(run, history, moments, ends, cache, is_new=is_new)
     for subject, (mae, threshold) in cache.latest.items():
         run.values[subject.key], run.watched[subject] = mae, threshold
     if cache.is_learning:
         run.notes["drift"] = "still learning"
 
 
-def _judge(
-    run: Evaluation, history: History, moments: Moments, throughs: Ints, cache: DriftCache, *, is_new: bool
-) -> None:
+def _judge(run: Evaluation, history: History, moments: Moments, ends: Ints, cache: DriftCache, *, is_new: bool) -> None:
+    """The settled buckets if they are new, and then the unsettled tail. `ends` has one for each moment."""
     scales, muted = timescales_of(run.settings.bucket.seconds), run.muted_buckets("drift")
-    series, through, now = muted.without(history.series), int(throughs[-1]), float(moments.times[-1])
-    ends = _ends(series, scales, throughs, run.detectors.get("judged"))
+    series, end, now = muted.without(history.series), int(ends[-1]), float(moments.times[-1])
+    all_ends = _with_missed(series, scales, ends, run.detectors.get("judged"))
     # Reading every value's sums for each end that was missed would take long, so those are judged once a day.
-    value_ends = np.union1d(throughs, ends[ends % scales.day == 0]) if ends.size > 1 else ends
+    value_ends = np.union1d(ends, all_ends[all_ends % scales.day == 0]) if all_ends.size > 1 else all_ends
     builder = EvidenceBuilder(run.settings, scales, history, series, muted, cache, value_ends)
     incidents = Incidents(run, builder, _upgraded(run.detectors.get("drift", {}), series, scales))
 
     def tail() -> TailEvidence:
-        stop = min(moments.tail.stop, run.settings.grid.bucket(now)) if moments.tail else through
-        if moments.tail and stop > through:
-            return builder.tail(through, stop, moments.tail, incidents.normal_from, incidents.frozen)
+        if moments.tail and (stop := min(moments.tail.stop, run.settings.grid.bucket(now))) > end:
+            return builder.tail(end, stop, moments.tail, incidents.normal_from, incidents.frozen)
         return None
 
     if is_new:
-        is_held = WHOLE_MODEL in incidents.firing and incidents.is_held_by(tail(), through)
+        is_held = WHOLE_MODEL in incidents.firing and incidents.is_held_by(tail(), end)
         if not cache.is_current and not is_held:
-            incidents.withdraw(through, now)
-        cache.move_to(through)
-        times = moments.times[np.maximum.accumulate(throughs).searchsorted(ends)]
-        _replay(run, incidents, builder, ends, times, may_recover=not is_held)
+            incidents.withdraw(end, now)
+        cache.move_to(end)
+        times = moments.times[np.maximum.accumulate(ends).searchsorted(all_ends)]
+        seen = _replay(run, incidents, builder, all_ends, times, may_recover=not is_held)
+        cache.is_learning, cache.latest = not seen, incidents.latest(seen, end)
+        if not incidents.firing and all(evidence.strength[row].max() < SUSPICIOUS for evidence, row in seen):
+            cache.note_healthy(history.series, scales)
     if not incidents.firing:
         incidents.open_early(tail(), now)
-    run.detectors |= {"judged": through, "drift": incidents.worth_keeping(through)}
+    run.detectors |= {"judged": end, "drift": incidents.worth_keeping(end)}
 
 
-def _ends(series: Series, scales: Timescales, throughs: Ints, judged: int | None) -> Ints:
-    """The ends to judge: `throughs`, and those missed since the last evaluation, so as to agree with a backtest."""
-    first = int(throughs[0])
+def _with_missed(series: Series, scales: Timescales, ends: Ints, judged: int | None) -> Ints:
+    """These ends and those missed since the last evaluation, so as to agree with a backtest."""
+    first = int(ends[0])
     if judged is None:
         judged = first - scales.span * _may_be_in_incident(series, scales, first)
-    if throughs.size == 1 and first <= judged + 1:
-        return throughs
-    passed = series.between(max(judged, first - scales.span), int(throughs[-1]))
-    return np.union1d(passed.buckets[passed["n"] > 0] + 1, throughs)
+    if ends.size == 1 and first <= judged + 1:
+        return ends
+    passed = series.between(max(judged, first - scales.span), int(ends[-1]))
+    return np.union1d(passed.buckets[passed["n"] > 0] + 1, ends)
 
 
 def _may_be_in_incident(series: Series, scales: Timescales, end: int) -> bool:
     """Whether a first run must replay the past. It asks an old reference, which no open incident can have raised."""
-    grown_up = int(series.buckets[0]) + scales.learn + scales.day if series.buckets.size else end
-    reference = learn(series, scales, min(max(end - scales.accept, grown_up), end) // scales.day * scales.day, None)
+    first_judged = int(series.buckets[0]) + scales.learn + scales.day if series.buckets.size else end
+    reference = learn(series, scales, scales.day_start(min(max(end - scales.accept, first_judged), end)), None)
     if not reference:
         return False
     evidence = model_evidence(series, scales, np.array([end]), reference)
@@ -90,34 +92,35 @@ def _may_be_in_incident(series: Series, scales: Timescales, end: int) -> bool:
 
 def _replay(
     run: Evaluation, incidents: Incidents, builder: EvidenceBuilder, ends: Ints, times: Floats, *, may_recover: bool
-) -> None:
-    day, cache, done = builder.scales.day, builder.cache, 0
+) -> list[EvidenceRow]:
+    """Step the alerts through the ends. Returns the evidence at the last, which is none while there is no reference."""
+    scales, done = builder.scales, 0
     is_muted = builder.muted.covers(ends - 1).tolist()
     has_values = builder.value_ends[builder.value_ends.searchsorted(ends)] == ends
     seen: list[EvidenceRow] = []
     while done < ends.size:
         # References are fitted at fixed steps, so the verdicts are the same however the ends are split into calls.
-        batch = ends[done : ends.searchsorted((ends[done] // day + 1) * day)]
+        batch = ends[done : ends.searchsorted(scales.day_start(ends[done]) + scales.day)]
         firing, normal_from, frozen = incidents.firing, incidents.normal_from, incidents.frozen
         own = has_values[done : done + batch.size]
         reference = builder.reference(int(batch[0]), normal_from, frozen)
-        whole = [model_evidence(builder.series, builder.scales, batch, reference)] if reference else []
-        values = builder.values(batch[own], normal_from, frozen) if reference and own.any() else []
-        is_notable, value_rows = np.zeros(batch.size, dtype=bool), own.cumsum() - 1
-        for evidence in (*whole, *values):
-            is_notable[own if evidence.breakdown else slice(None)] |= evidence.strength.max(axis=(1, 2)) > 1
+        of_model = [model_evidence(builder.series, scales, batch, reference)] if reference else []
+        of_values = builder.values(batch[own], normal_from, frozen) if reference and own.any() else []
+        may_fire, value_rows = np.zeros(batch.size, dtype=bool), own.cumsum() - 1
+        for evidence in (*of_model, *of_values):
+            may_fire[own if evidence.breakdown else slice(None)] |= evidence.strength.max(axis=(1, 2)) > 1
         for row, end in enumerate(batch.tolist()):
-            seen = [(each, row) for each in whole] + [(each, value_rows[row]) for each in values if own[row]]
+            seen = [(each, row) for each in of_model] + [(each, value_rows[row]) for each in of_values if own[row]]
             now, done = float(times[done]), done + 1
             if is_muted[done - 1]:
                 run.close("drift", now)
-            elif firing or is_notable[row]:
+            elif firing or may_fire[row]:
                 incidents.follow(seen, end, now, may_recover=may_recover)
-                if is_notable[row] and incidents.firing == firing:
+                if may_fire[row] and incidents.firing == firing:
                     incidents.open_new(seen, end, now)
             if incidents.firing != firing:  # other references apply from here on
                 break
-    cache.is_learning, cache.latest = not seen, incidents.latest(seen, int(ends[-1]))
+    return seen
 
 
 def _upgraded(memory: dict[str, Any], series: Series, scales: Timescales) -> dict[str, Incident]:
@@ -129,6 +132,6 @@ def _upgraded(memory: dict[str, Any], series: Series, scales: Timescales) -> dic
         incident["normal_from"] = memory["normal_from"]
     if old := memory.get("incident"):
         for at in old["fired"], old["since"]:  # the earlier one wins
-            if reference := learn(series, scales, at // scales.day * scales.day, memory.get("normal_from")):
+            if reference := learn(series, scales, scales.day_start(at), memory.get("normal_from")):
                 incident |= {"fired": old["fired"], "reference": reference.to_json()}
     return {"": incident}

@@ -40,7 +40,7 @@ class EvidenceBuilder:
     value_ends: Ints  # those at which the breakdowns' values are judged
 
     def reference(self, end: int, normal_from: int | None, frozen: Frozen) -> Reference | None:
-        cache, today = self.cache, end // self.scales.day * self.scales.day
+        cache, today = self.cache, self.scales.day_start(end)
         if stored := frozen.get(WHOLE_MODEL):
             return Reference.from_json(stored)
         if cache.reference_for != (today, normal_from):
@@ -52,7 +52,7 @@ class EvidenceBuilder:
 
     def values(self, ends: Ints, normal_from: int | None, frozen: Frozen) -> list[Evidence]:
         """The evidence on each breakdown's values. `ends` are among `value_ends`, and lie in one day."""
-        cache, today = self.cache, int(ends[0]) // self.scales.day * self.scales.day
+        cache, today = self.cache, self.scales.day_start(int(ends[0]))
         if cache.baselines_for != (wanted := (today, normal_from, *frozen)):
             baselines = (self._baseline(name, today, normal_from, frozen) for name in self.settings.breakdowns)
             cache.baselines_for, cache.baselines = wanted, [own for own in baselines if own and own.values]
@@ -86,7 +86,7 @@ class EvidenceBuilder:
 
     def shares(self, breakdown: str, start: int, stop: int, before: int) -> Shares:
         """Each value's traffic and error in [start, stop), against the weeks that precede all windows at `before`."""
-        last = (before - self.scales.windows[-1]) // self.scales.day * self.scales.day
+        last = self.scales.day_start(before - self.scales.windows[-1])
         starts, stops = np.array((last - 2 * self.scales.learn, start)), np.array((last, stop))
         values, sums = self.history.over(breakdown, starts, stops)
         return Shares(breakdown, values, *map(self.settings.catalog.sums, sums))
@@ -109,7 +109,7 @@ class EvidenceBuilder:
         oldest = max(
             today + day - self.scales.span, int(self.series.buckets[0]), normal_from or self.settings.grid.first
         )
-        wanted = range(oldest // day * day, today, day)
+        wanted = range(self.scales.day_start(oldest), today, day)
         if len(wanted) < self.scales.windows[-1] // day:
             return None
         if any(start not in days for start in wanted):  # in a backtest, all the later days too

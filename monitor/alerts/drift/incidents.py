@@ -181,7 +181,7 @@ class Incidents:
         series, scales = self._builder.series, self._scales
         # The first days are left out where they can be spared, since the error may still have been rising.
         for start in (end - self._scales.accept * 2 // 3, fired - 1):
-            if reference := learn(series, scales, end // scales.day * scales.day, start):
+            if reference := learn(series, scales, scales.day_start(end), start):
                 return None if model_evidence(series, scales, np.array([end]), reference).strength.max() > 1 else start
         return None
 

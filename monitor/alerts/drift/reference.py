@@ -50,7 +50,7 @@ def learn(series: Series, scales: Timescales, today: int, normal_from: int | Non
     held = history.buckets[(history["weight"] > 0) & np.isfinite(history["squared"])]
     if not (stop := _reference_stop(held, scales, today)):
         return None
-    buckets = Buckets.of(history, int(held[0]) // scales.day * scales.day, today)
+    buckets = Buckets.of(history, scales.day_start(int(held[0])), today)
     reference, by_day = _fit(buckets, scales, stop, np.ones((2, 1)))
     # The last days are left out, since they may already hold the rise that is to be found.
     factors = _fall(by_day[:, : -(scales.learn // scales.day // 3)], scales.learn // scales.day)

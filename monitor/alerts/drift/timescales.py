@@ -24,6 +24,9 @@ class Timescales:
     def week(self) -> int:
         return self.day * self.cycle
 
+    def day_start(self, bucket: int) -> int:
+        return bucket // self.day * self.day
+
 
 @lru_cache
 def timescales_of(seconds: float) -> Timescales:

@@ -13,7 +13,7 @@ from monitor.alerts.incident import Finding, Incident, advance
 from monitor.alerts.inputs.calendar import GAP, calendar_of
 from monitor.alerts.inputs.description import ColumnView, describe, spoken
 from monitor.alerts.inputs.effects import InputHistory
-from monitor.alerts.inputs.scores import DAYS_AT_ONCE, Learnt, Scorer
+from monitor.alerts.inputs.scores import Learnt, Scorer
 from monitor.alerts.inputs.state import ColumnStatus, InputsCache, InputsMemory
 from monitor.histograms.bins import VOLUME_NAME
 from monitor.histograms.table import Histograms
@@ -43,7 +43,7 @@ def check_inputs(run: Evaluation, histograms: Histograms, now: float, cache: Inp
         run.detectors["inputs"] = cache.memory = judge.memory
         cache.seen, cache.columns = seen, judge.statuses()
     run.columns = cache.columns
-    value = next((alert.value for alert in run.open.values() if alert.name == NAME), "")
+    value = next((alert.value for alert in run.alerts_named(NAME)), "")
     subject = run.subject(NAME, value=value)
     if scores := [own.score for own in run.columns if value in ("", own.name) and not math.isnan(own.score)]:
         run.watched[subject], run.values[subject.key] = 1, max(scores)
@@ -64,7 +64,7 @@ class _Judge:
         self._buckets = (histograms.first + np.arange(len(histograms.counts) + 1)) * histograms.step  # each row's first
         self._is_muted = run.muted_buckets(NAME).count(self._buckets[:-1], self._buckets[1:]) < histograms.step
         self.memory: InputsMemory = run.detectors.get("inputs", InputsMemory()).copy()
-        self._alert = next((alert for alert in run.open.values() if alert.name == NAME), None)
+        self._alert = next(iter(run.alerts_named(NAME)), None)
         self._scorer = self._new_scorer()
         self._scores = np.full(len(self._names), np.nan)  # by column, at the newest end that was judged
 
@@ -73,7 +73,7 @@ class _Judge:
         if len(ends):
             self.memory["judged"] = int(self._buckets[ends[-1]])
         while len(ends):
-            some, scorer = ends[ends < ends[0] + DAYS_AT_ONCE * self._calendar.day], self._scorer
+            some, scorer = self._scorer.next_batch(ends), self._scorer
             scores = scorer.scores(some, self._is_muted)
             closed = self.memory.get("incident", {}).get("closed", -math.inf)
             scores[2, self._buckets[some] < closed + self._gap] = np.nan  # these days still hold the last incident

@@ -88,12 +88,12 @@ class InputHistory:
 
     def effects(self, ends: Ints, volumes: Volumes) -> Floats:
         """By window, end, column and signal; NaN where it cannot be told. The volume is the last column."""
-        histograms, (now, usual) = self.histograms, self.compare(ends)
-        effects = np.full((len(self.windows), len(ends), len(histograms.watched) + 1, len(SIGNALS)), np.nan)
+        effects = np.full((len(self.windows), len(ends), len(self.histograms.watched) + 1, len(SIGNALS)), np.nan)
         with np.errstate(all="ignore"):
-            sizes, errors = _signals(histograms, now, usual)
-            # Odd against both references, so that neither a weekend nor one odd week is enough.
-            effects[:, :, :-1, :-1] = np.fmin(*(sizes - _DISCOUNTS[..., :-1] * errors))
+            if (has_past := np.isfinite(volumes.expected).any(axis=0)).any():
+                sizes, errors = _signals(self.histograms, *self.compare(ends[has_past]))
+                # Odd against both references, so that neither a weekend nor one odd week is enough.
+                effects[:, has_past, :-1, :-1] = np.fmin(*(sizes - _DISCOUNTS[..., :-1] * errors))
             shortfall = 1 - (np.sqrt(volumes.rows) + _DISCOUNTS[..., 0, -1] / 2) / np.sqrt(volumes.expected)
         effects[:, :, -1, -1] = shortfall
         effects[0, :, 1:-1] = np.nan  # one step of a feature is too noisy: think of the weather
@@ -105,7 +105,8 @@ def _signals(histograms: Histograms, now: Floats, usual: Floats) -> tuple[Floats
     """The sizes of the first four signals and their sampling errors, by reference, window, end and column."""
     fine, coarse = histograms.fine, histograms.coarse
     # Natural shifts lift neighbouring bins together, while a default or a frozen value lifts one.
-    rise = angle(_shares(fine, now)) - angle(_shares(fine, usual))
+    # These are the largest arrays by far, and in single precision they take half the time.
+    rise = angle(_shares(fine, now.astype(np.float32))) - angle(_shares(fine, usual.astype(np.float32)))
     rise = (rise - np.maximum(fine.beside(rise) / 2, 0)) * (fine.bin != OTHER)
     spike = np.maximum.reduceat(rise, fine.starts, axis=-1)
 
@@ -121,7 +122,7 @@ def _signals(histograms: Histograms, now: Floats, usual: Floats) -> tuple[Floats
     return np.stack((null, unseen, spike, shape), axis=-1), np.stack(errors, axis=-1)
 
 
-def _shares(places: Places, counts: Floats) -> Floats:
+def _shares(places: Places, counts: NDArray[Any]) -> Floats:
     """Among the rows that have a value."""
     counts = counts * places.is_value
     shares: Floats = counts / places.total(counts)[..., places.column]

@@ -21,12 +21,12 @@ _LOW = 0.75  # a step with under this share of its expected predictions is still
 _UNSURE = 0.75  # a score that neither fires nor resolves
 _OF_THE_MIX = np.isin(SIGNALS, ("spike", "shape"))  # the signals that compare shares of usual values
 _FEWEST_ROWS = 3  # with fewer, any value looks like a spike
-DAYS_AT_ONCE = 21
+_DAYS_AT_ONCE = 21
 
 
 @dataclass
 class Learnt:
-    """What has been worked out from one model's older days, which count from 1970. It only saves time."""
+    """What has been worked out from one model's older days, by their numbers since 1970. It only saves time."""
 
     worst: dict[int, Floats] = field(default_factory=dict)  # effects
     weights: dict[int, Floats] = field(default_factory=dict)  # by the week's first day
@@ -44,20 +44,28 @@ class Scorer:
     def __init__(self, past: InputHistory, learnt: Learnt) -> None:
         self.past, self._learnt, self._day = past, learnt, past.calendar.day
         self._first_day = past.histograms.first // self._day
+        self._all_ends = np.flatnonzero(past.rows) + 1
         self._unknown = np.full((len(past.windows), len(past.histograms.watched) + 1, len(SIGNALS)), np.nan)
+
+    def next_batch(self, ends: Ints) -> Ints:
+        """The first of these ends, as many as are best scored at once."""
+        days = self._day_of(ends)
+        return ends[days < days[0] + _DAYS_AT_ONCE]
 
     def scores(self, ends: Ints, is_muted: Bools) -> Floats:
         """By window, end, column and signal; NaN where it is still learning, or the window holds a muted step.
 
         `ends` must have every step with rows from its first to its last.
         """
-        days, which = np.unique(self._day_of(ends), return_inverse=True)
-        effects = self.past.effects(ends, volumes := self.past.volumes(ends))
-        if len(days) > GAP + 1:
-            self._note_worst(ends, effects, range(days[0] + 1, days[-1] - GAP))
+        days, volumes = self._day_of(ends), self.past.volumes(ends)
+        effects = self.past.effects(ends, volumes)
+        if len(ends) >= self._day:  # so that `_learn` need not compute these again
+            partly_here = self._day_of(self._all_ends[(self._all_ends < ends[0]) | (self._all_ends > ends[-1])])
+            final = range(days[0], self._day_of(self._all_ends)[-1] - GAP)
+            self._note_worst(ends, effects, set(final).difference(partly_here.tolist()))
         self._learn(range(max(days[0] - GAP - LIMIT_DAYS, self._first_day), days[-1] - GAP))
-        limits = np.stack([self._limits(day) for day in days.tolist()], axis=1)
-        scores: Floats = np.maximum(effects, 0) / limits[:, which]
+        limits = self._limits(range(days[0], days[-1] + 1))
+        scores: Floats = np.maximum(effects, 0) / limits[:, days - days[0]]
         scores[self._holds(is_muted, ends)] = np.nan
         # Three days count only while the last of them is odd too, so that a fault is forgotten a day after its end.
         scores[2] = np.minimum(scores[2], 2 * np.fmax.reduce(scores[1], axis=-1, keepdims=True))
@@ -80,10 +88,9 @@ class Scorer:
 
     def _learn(self, days: range) -> None:
         missing = [day for day in days if day not in self._learnt.worst]
-        held = np.flatnonzero(self.past.rows) + 1 if missing else np.empty(0, dtype=np.int64)
-        for some in (missing[at : at + DAYS_AT_ONCE] for at in range(0, len(missing), DAYS_AT_ONCE)):
+        for some in (missing[at : at + _DAYS_AT_ONCE] for at in range(0, len(missing), _DAYS_AT_ONCE)):
             self._learnt.worst |= dict.fromkeys(some, self._unknown)
-            if len(ends := held[np.isin(self._day_of(held), some)]):
+            if len(ends := self._all_ends[np.isin(self._day_of(self._all_ends), some)]):
                 self._note_worst(ends, self.past.effects(ends, self.past.volumes(ends)), some)
 
     def _note_worst(self, ends: Ints, effects: Floats, whole_days: Collection[int]) -> None:
@@ -95,18 +102,20 @@ class Scorer:
     def _day_of(self, ends: Ints) -> Ints:
         return self._first_day + (ends - 1) // self._day
 
-    def _limits(self, day: int) -> Floats:
-        """By window, column and signal."""
-        if day not in self._learnt.limits:
-            days = range(max(day - GAP - LIMIT_DAYS, self._first_day), day - GAP)
-            worst = np.array([self._unknown, self._unknown, *(self._learnt.worst[earlier] for earlier in days)])
-            known = (~np.isnan(worst)).sum(axis=0)
-            first, second = np.fmax(-np.sort(-worst, axis=0)[:2], 0)  # NaN sorts last
-            usual = np.where(known < _YOUNG, first * (1 + 3 / np.maximum(known, 1)), second)
-            limits = np.minimum(_MARGINS * usual + _FLOORS, _CEILINGS)
+    def _limits(self, days: range) -> Floats:
+        """By window, day, column and signal."""
+        if any(day not in self._learnt.limits for day in days):
+            earlier = range(days[0] - GAP - LIMIT_DAYS, days[-1] - GAP)
+            by_day = [self._learnt.worst[day] if day >= self._first_day else self._unknown for day in earlier]
+            worst = np.lib.stride_tricks.sliding_window_view(np.array(by_day), LIMIT_DAYS, axis=0)
+            known, ranked = (~np.isnan(worst)).sum(axis=-1), np.fmax(-np.sort(-worst), 0)  # NaN sorts last
+            usual = np.where(known < _YOUNG, ranked[..., 0] * (1 + 3 / np.maximum(known, 1)), ranked[..., 1])
+            limits = np.where(known > 1, np.minimum(_MARGINS * usual + _FLOORS, _CEILINGS), np.nan)
             with np.errstate(divide="ignore"):
-                self._learnt.limits[day] = np.where(known > 1, limits / self._weights(day - day % 7), np.nan)
-        return self._learnt.limits[day]
+                self._learnt.limits |= {
+                    day: own / self._weights(day - day % 7) for day, own in zip(days, limits, strict=True)
+                }
+        return np.stack([self._learnt.limits[day] for day in days], axis=1)
 
     def _weights(self, week: int) -> Floats:
         """By column and signal. A column that only rises has no usual mix, and a feature then no usual range."""

@@ -8,11 +8,11 @@ import numpy as np
 from sqlalchemy import Subquery, and_, func, or_, select
 
 from monitor.base.errors import NoDataError
-from monitor.base.sql import Sql, constant, divide
+from monitor.base.sql import ZERO, Sql, constant, divide
 from monitor.base.times import parse_instant
 from monitor.metrics.sums import Floats, Ints
 from monitor.source.pairing import totals
-from monitor.source.pairing.join import Scope
+from monitor.source.pairing.join import JoinedRows, Scope
 from monitor.source.pairing.pairs import part_of
 from monitor.source.queries.selection import Selection
 from monitor.source.reader import Source
@@ -41,14 +41,14 @@ def arrival_time(source: Source) -> Field | None:
     return stamp
 
 
-def read_arrivals(source: Source, spans: Sequence[tuple[int, int]]) -> dict[str, Arrivals]:
-    """By model, for these ranges of buckets, ascending. Empty if the source cannot say."""
+def read_arrivals(source: Source, spans: Sequence[tuple[int, int]], share: float) -> dict[str, Arrivals]:
+    """By model, for this share of the predictions in these ascending ranges of buckets. Empty if none can be told."""
     if not (stamp := arrival_time(source)):
         return {}
     settings, grid = source.settings, source.settings.grid
     instants = {f"span{i}": (grid.start(start), grid.start(stop)) for i, (start, stop) in enumerate(spans)}
     scope = source.scope(grid.start(spans[0][0]), grid.start(spans[-1][1]))
-    rows = _first_actuals(scope, stamp, list(instants))
+    rows = _first_actuals(scope, stamp, list(instants), share)
     models = [rows.c[f"model{i}"] for i in range(settings.predictions.name_parts)]
     slot = scope.dialect.floor(divide(rows.c.came, constant(float(min(grid.size.seconds, 3600)))))
     sums = func.count(), func.sum(func.abs(rows.c.e)), func.sum(rows.c.e), func.avg(rows.c.came - rows.c.moment)
@@ -97,7 +97,7 @@ def read_by_arrival(source: Source, model: str, start: int, stop: int, breakdown
     return found
 
 
-def _first_actuals(scope: Scope, stamp: Field, spans: Sequence[str]) -> Subquery:
+def _first_actuals(scope: Scope, stamp: Field, spans: Sequence[str], share: float = 1) -> Subquery:
     """A row for each prediction that has an actual, or for each line where those are added up."""
     settings, mapping = scope.settings, scope.mapping
 
@@ -106,6 +106,8 @@ def _first_actuals(scope: Scope, stamp: Field, spans: Sequence[str]) -> Subquery
 
     if mapping.actuals and (position := settings.time_in_key) is not None:
         joined = scope.join(within(mapping.key[position].p), within(mapping.key[position].a), outer=False)
+    elif share < 1 and mapping.actuals and mapping.time.side == "p":
+        joined = _sample(scope, within(mapping.time), share)
     else:
         sides = (within(mapping.time), []) if mapping.time.side == "p" else ([], within(mapping.time))
         joined = scope.join(*sides, outer=False)
@@ -120,3 +122,14 @@ def _first_actuals(scope: Scope, stamp: Field, spans: Sequence[str]) -> Subquery
     same = [rows.c[name] for name in identity]
     firsts = select(*same, func.min(rows.c.came).label("came"), func.avg(rows.c.e).label("e"))
     return firsts.where(is_time).group_by(*same).subquery()
+
+
+def _sample(scope: Scope, where: Sequence[Sql], share: float) -> JoinedRows:
+    """A share of these predictions, chosen before the join so that only their actuals are looked up."""
+    # Steps of the golden ratio spread evenly over models that take turns, which every nth row would not.
+    spread = func.row_number().over() * constant(40_503) % constant(65_536)
+    p = scope.table("p", where).element.add_columns(spread.label("mm_spread")).subquery("p")
+    # As an equality, which planners expect few rows to meet: they then use the actuals' index.
+    is_chosen = scope.dialect.floor(divide(p.c.mm_spread, constant(65_536.0 * share))) == ZERO
+    a = scope.table("a", [])
+    return JoinedRows(scope, p.join(a, and_(scope.same_key(p, a), is_chosen)), p, a)
