@@ -85,27 +85,27 @@ def habit_buckets(settings: SourceSettings) -> int:
 
 def window_ends(settings: SourceSettings, series: Series, timing: Timing | None = None) -> Ints:
     """Every end that the windows have had, from the first scored pair on."""
-    scored = np.flatnonzero(series["n"] > 0)
-    if not len(scored):
-        return scored
-    settled = series.buckets[scored[0] : series.buckets.searchsorted(timing.settled) if timing else 0] + 1
-    ends = series.buckets[scored] + 1
-    if settings.predictions.time is None and not (timing and timing.grows):
-        return ends
-    first, come = series.buckets.searchsorted(ends - settings.shortest), actuals_in(series)
+    ends, scored = series.buckets + 1, np.flatnonzero(series["n"] > 0)
+    if not len(scored) or (settings.predictions.time is None and not (timing and timing.grows)):
+        return ends[scored]
+    first, come = series.buckets.searchsorted(ends[scored] - settings.shortest), actuals_in(series)
     matched = _between(come, first, scored + 1) / _between(series["predictions"], first, scored + 1)
-    if timing and timing.waits and len(settled):
-        if settled[-1] <= series.buckets[-1]:  # through a night without predictions, but not until the window is empty
-            settled = np.union1d(settled, [min(timing.settled, settled[-1] + settings.shortest // 3)])
-        return settled if timing.grows else np.union1d(settled, ends[matched >= NEARLY_ALL])
+    is_end = (series.buckets >= series.buckets[scored[0]]) & (series.buckets < timing.settled if timing else False)
+    if timing and timing.waits and len(settled := ends[is_end]):
+        is_end[scored] |= (matched >= NEARLY_ALL) & (not timing.grows)
+        if settled[-1] == ends[-1]:
+            return ends[is_end]
+        # Through a night without predictions too, but not until the window is empty.
+        return np.union1d(ends[is_end], [min(timing.settled, settled[-1] + settings.shortest // 3)])
     # Weighted by pairs, so that a long trickle of early actuals does not pass for the usual.
     pairs, last = series["answered"][scored], np.arange(1, len(scored) + 1)
     first = np.maximum(last - habit_buckets(settings), 0)
     usual = _between(matched * pairs, first, last) / _between(pairs, first, last)
-    counts = matched >= usual / 2 - 1e-9
-    if settings.actuals.missing is not None and counts.any():  # nothing was sold, and a later window counts
-        counts |= (come[scored] == 0) & (ends < ends[counts][-1])
-    return np.union1d(settled, ends[counts])
+    has_half = matched >= usual / 2 - 1e-9
+    if settings.actuals.missing is not None and has_half.any():  # nothing was sold, and a later window counts
+        has_half |= (come[scored] == 0) & (scored < scored[has_half][-1])
+    is_end[scored] |= has_half
+    return ends[is_end]
 
 
 def windows(

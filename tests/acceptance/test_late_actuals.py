@@ -76,6 +76,26 @@ def test_a_broken_join_shows_in_matched_and_is_overdue_at_the_first_run(project,
     assert project.json("report", "--window", "24h")[0]["matched"] == data.gauge("matched_ratio")
 
 
+@pytest.mark.parametrize("bucket", ["1h", "1d"])
+@pytest.mark.slow
+def test_without_arrived_times_slow_bad_actuals_are_waited_for_from_the_first_run(tables, random, bucket):
+    time = np.sort(random.uniform(0, 36 * DAY, 36 * 200))
+    days = random.uniform(0, 4, len(time))
+    rows = Stream(START + time, days * random.choice([-1, 1], len(time)), START + time + days * DAY)
+    data = tables(rows, actuals={"table": "a", "value": "y"}, bucket=bucket, drift=False)
+    for hours in range(30 * 24 + 5, 35 * 24, 4):
+        end = data.at(hours).gauge("window_end_timestamp_seconds", None)
+        final = np.abs(rows.error[(end - DAY <= rows.time) & (rows.time < end)]).mean()
+        assert data.gauge("mae") == approx(final, rel=0.05)
+        assert data.behind <= 5.5 * 24
+
+
+@pytest.mark.parametrize("factor", [1, 5], ids=["as before", "higher"])
+def test_fewer_actuals_lately_hold_no_first_window_back_unless_their_errors_look_better(tables, random, factor):
+    rows = stream("ten minutes", random, 12, 10).broken(9, random, 0.7).worse(9, factor)
+    assert tables(rows, actuals={"table": "a", "value": "y"}).at(12 * 24).behind == 0
+
+
 @pytest.mark.slow
 def test_without_arrived_times_the_delay_is_watched_and_survives_restarts(tables, random):
     rows = stream("ten minutes", random, 5, 20)
@@ -172,8 +192,8 @@ def test_history_that_was_loaded_under_one_stamp_is_no_delay(tables, random):
 
 @pytest.mark.slow
 def test_a_history_too_large_to_read_again_is_sampled(project, any_db, random, monkeypatch):
-    monkeypatch.setattr(arrival_tracker, "_SEED_ROWS", 500)
-    data = Tables(project, any_db, deliveries(random, 14, hourly=10), drift=False).at(14 * 24)
+    monkeypatch.setattr(arrival_tracker, "_SEED_ROWS", 150)  # every 19th bucket, and then about half of its rows
+    data = Tables(project, any_db, deliveries(random, 14, hourly=20), drift=False).at(14 * 24)
     assert data.gauge("actuals_delay_seconds", None) == approx(48 * HOUR, rel=0.15)
 
 

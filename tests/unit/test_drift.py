@@ -311,6 +311,24 @@ def test_revised_buckets_are_not_answered_from_the_cache():
     assert judge(PLAIN, stream(700, (0, 500, 0.3)), [700], state, cache).open
 
 
+@pytest.mark.parametrize("hit", ["all", "Oslo"])
+def test_many_small_revisions_fire_as_soon_as_without_the_cache(hit):
+    bucket, error = rows(end := 6 * WEEK + 20, per_bucket=50)
+    city = cities(bucket.size)
+    revised = np.flatnonzero((bucket >= 6 * WEEK) & ((city == hit) | (hit == "all")))
+    cache, steps = DriftCache(), np.array_split(np.random.default_rng(2).permutation(revised), 40)
+    state = judge(BY_CITY, history_of(BY_CITY, bucket, error, city=city), [end], cache=cache).state
+    for step in steps:
+        error[step] += np.sign(error[step]) * (4 if hit == "Oslo" else 0.5)
+        history = history_of(BY_CITY, bucket, error, city=city)
+        cache.forget(BY_CITY, bucket[step].tolist())
+        cached, afresh = (judge(BY_CITY, history, [end], state, own).open.keys() for own in (cache, None))
+        assert cached == afresh
+        if afresh:
+            return
+    pytest.fail("it never fired")
+
+
 def test_alert_resolves_at_once_when_its_cause_is_revised_away():
     cache = DriftCache()
     state = judge(PLAIN, stream(702, (700, 702, 5)), [702], cache=cache).state

@@ -46,22 +46,20 @@ class InputHistory:
         """Of the histograms, or of other `counts` by step."""
         counts = self.histograms.counts if counts is None else counts
         day, week = self.calendar.day, self.calendar.week
-        first, stop = max(int(ends.min()) - (USUAL_DAYS + 2 * GAP) * day, 0), int(ends.max())
-        totals = np.zeros(((stop - first) // day * day + day, counts.shape[1]))  # row i is the total before step i
-        own, edges = totals[1 : stop - first + 1], np.vstack((ends, ends - self.windows)) - first
-
-        def before(running: Floats, days: int) -> Floats:
-            return np.asarray(running[np.maximum(edges - days * day, 0)])
-
-        own[:] = counts[first:stop]
-        learnt = everything = totals.cumsum(axis=0)
-        if own[is_skipped := ~self.is_learnt[first:stop]].any():
-            own[is_skipped] = 0
-            learnt = totals.cumsum(axis=0)
-        daily = learnt.reshape(-1, day, totals.shape[1]).cumsum(axis=0).reshape(totals.shape)
-        weekdays = sum(before(learnt, max(week, GAP) + week * weeks) for weeks in range(4))
-        now, usual = before(everything, 0), np.array([before(daily, GAP) - before(daily, GAP + USUAL_DAYS), weekdays])
-        return Comparison(now[0] - now[1:], usual[:, :1] - usual[:, 1:])
+        first, stop = max(int(ends.min()) // day - GAP, 0), int(ends.max()) // day + 1  # the days of the windows
+        oldest = max(first - GAP - USUAL_DAYS, 0)
+        own, learnt = counts[oldest * day : stop * day], np.zeros(((stop - oldest) * day, counts.shape[1]))
+        learnt[: len(own)] = own * self.is_learnt[oldest * day : stop * day, None]
+        ago = np.arange(first, stop)[:, None] - np.arange(oldest, stop)
+        weeks_ago = (ago - max(week, GAP)) / week
+        is_usual = (ago >= GAP) & (ago < GAP + USUAL_DAYS), (weeks_ago % 1 == 0) & (weeks_ago >= 0) & (weeks_ago < 4)
+        # By step, after a row of 0: its own counts, and those of the same step on each reference's days.
+        steps, newest = np.zeros((3, 1 + (stop - first) * day, counts.shape[1])), own[(first - oldest) * day :]
+        steps[0, 1 : 1 + len(newest)] = newest
+        steps[1:, 1:] = (np.vstack(is_usual) @ learnt.reshape(stop - oldest, -1)).reshape(2, -1, counts.shape[1])
+        running, rows = steps.cumsum(axis=1), ends - first * day
+        totals = running[:, None, rows] - running[:, np.maximum(rows - self.windows, 0)]
+        return Comparison(totals[0], totals[1:])
 
     def volumes(self, ends: Ints) -> Volumes:
         counted, usual = self.compare(np.r_[ends, ends - 1], np.column_stack((self.rows, np.ones(len(self.rows)))))
