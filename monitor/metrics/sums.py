@@ -42,7 +42,9 @@ class Layout:
 
     def merge(self, first: Floats, second: Floats) -> Floats:
         merged: Floats = first + second
-        return np.maximum(first, second, out=merged, where=self.is_largest)
+        for column in self._largest:
+            merged[..., column] = np.maximum(first[..., column], second[..., column])
+        return merged
 
     def merge_runs(self, rows: Floats, starts: Ints) -> Floats:
         """One row for each run of rows, from one start to the next; no run may be empty."""
@@ -140,6 +142,9 @@ class Series:
         if 0 < len(lows) <= 16:
             spans = zip(lows.tolist(), highs.tolist(), strict=True)
             return np.array([self.layout.merge_all(self.values[low:high]) for low, high in spans])
+        if len(lows) > (step := (highs - lows).max(initial=2000)):  # in pieces that fit the processor's cache
+            pieces = ((starts[at : at + step], stops[at : at + step]) for at in range(0, len(lows), step))
+            return np.concatenate([self.between(low.min(), high.max()).over(low, high) for low, high in pieces])
         sums = np.zeros((len(lows), len(self.layout.names)))
         lengths, runs, width = highs - lows, self.values, 1
         while width <= lengths.max(initial=0):  # runs[i] holds `width` rows from row i on
