@@ -16,7 +16,7 @@ from monitor.base.times import iso, parse_instant, roughly
 from monitor.config import Settings, SourceSettings
 from monitor.config.alerts import matches
 from monitor.history import report
-from monitor.history.report import Block, Row
+from monitor.history.report import Block, Columns, Row
 from monitor.metrics import percentiles
 from monitor.store import alert_log
 from monitor.store.database import Store
@@ -64,6 +64,13 @@ class Api:
         percents = {percent for source in self.settings.sources for percent in source.percentiles}
         return [metric.key for metric in percentiles.metrics(sorted(percents))]
 
+    def batches(self, blocks: Iterable[Block]) -> Iterator[Columns]:
+        """With every source's percentiles, so that all rows have the same columns."""
+        keys = self.percentile_keys
+        for batch in (batch for block in blocks for batch in block.batches()):
+            own = {key: batch.pop(key, [None] * len(batch["n"])) for key in keys}
+            yield batch | own
+
     def report(
         self,
         *,
@@ -81,12 +88,13 @@ class Api:
             for stored, models, sizes, stop in chosen
             for block in report.report(stored, models, sizes, by, stop, waits=at is None)
         )
+        rows = (row for batch in self.batches(blocks) for row in report.rows_in(batch))
         if sort is None and top is None:
-            return rows_of(blocks)
+            return rows
         keys = [
             metric.key for stored, *_ in chosen for metric in stored.settings.catalog.metrics if not metric.interval
         ]
-        return iter(_worst_first(rows_of(blocks), (sort or "mae").lower(), keys, top))
+        return iter(_worst_first(rows, (sort or "mae").lower(), keys, top))
 
     def history(
         self,
@@ -96,8 +104,9 @@ class Api:
         as_reported: bool = False,
         model: Sequence[str] = (),
         source: str | None = None,
+        admit: Callable[[int], None] | None = None,
     ) -> Iterator[Block]:
-        """As blocks, which `rows_of` turns into rows."""
+        """`admit` is told early how many rows there are at least, and can raise to refuse them."""
         if as_reported and (by or window == report.ALL):
             raise UsageError("--as-reported holds each model's configured windows only: no --by, and no `--window all`")
         return (
@@ -106,7 +115,7 @@ class Api:
             for block in (
                 report.as_reported(stored, models, sizes)
                 if as_reported
-                else report.history(stored, models, sizes, by, stop_bucket(stored.settings, None))
+                else report.history(stored, models, sizes, by, stop_bucket(stored.settings, None), admit)
             )
         )
 
@@ -179,7 +188,7 @@ class Api:
 
         stored = self._source_of_model(source, model)
         name, size = next(iter(report.window_sizes(stored.settings, window).items()))
-        question = Question(model, name, size, stop_bucket(stored.settings, at), baseline, rows, _columns(by))
+        question = Question(model, name, size, stop_bucket(stored.settings, at), baseline, rows, column_names(by))
         with reading_by(stored.settings, question.by) as reader:
             return explain(stored, reader, question)
 
@@ -198,7 +207,7 @@ class Api:
 
         stored = self._source_of_model(source, model)
         name, size = list(report.window_sizes(stored.settings, window).items())[-1]
-        return rank(stored, model, name, size, stop_bucket(stored.settings, at), _columns(by), top, totals)
+        return rank(stored, model, name, size, stop_bucket(stored.settings, at), column_names(by), top, totals)
 
     def _open(self, source: str | None) -> list[SourceStore]:
         chosen = self.settings.sources_named(source)
@@ -240,10 +249,6 @@ class Api:
         return [(s, models, report.window_sizes(s.settings, window)) for s, models in self._models(sources, patterns)]
 
 
-def rows_of(blocks: Iterable[Block]) -> Iterator[Row]:
-    return (row for block in blocks for batch in block.batches() for row in report.rows_in(batch))
-
-
 def stop_bucket(settings: SourceSettings, at: str | None) -> int:
     """The first bucket that `at`, or else the time, leaves out."""
     stop = eligible_before(settings, time.time())
@@ -259,7 +264,8 @@ def _reading(stored: SourceStore) -> "closing[Source]":
     return closing(Source(stored.settings))
 
 
-def _columns(by: str | Sequence[str]) -> Sequence[str]:
+def column_names(by: str | Sequence[str]) -> Sequence[str]:
+    """Text is split at commas. A list stays as it is, so that a name in it can hold one."""
     return [column.strip() for column in by.split(",")] if isinstance(by, str) else by
 
 

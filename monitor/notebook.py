@@ -6,8 +6,9 @@ from typing import Any, Self
 
 import pandas as pd
 
-from monitor.api import AlertRow, Api, rows_of
+from monitor.api import AlertRow, Api
 from monitor.config import load
+from monitor.history.report import Columns
 from monitor.metrics import KEYS
 from monitor.store.database import Store
 
@@ -34,7 +35,11 @@ class Client:
         return _frame(self._api.report(**_as_typed(options)), _REPORT_COLUMNS)
 
     def history(self, **options: Any) -> pd.DataFrame:
-        return _frame(rows_of(self._api.history(**_as_typed(options))), _REPORT_COLUMNS)
+        columns: Columns = {}
+        for batch in self._api.batches(self._api.history(**_as_typed(options))):
+            for key, values in batch.items():
+                columns.setdefault(key, []).extend(values)
+        return _frame(columns, _REPORT_COLUMNS)
 
     def alerts(self, **options: Any) -> pd.DataFrame:
         return _frame(self._api.alerts(**options), AlertRow.__annotations__)
@@ -66,8 +71,8 @@ def _listed(names: str | Iterable[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
-def _frame(rows: Iterable[Mapping[str, Any]], columns_if_empty: Iterable[str] = ()) -> pd.DataFrame:
-    frame = pd.DataFrame(list(rows))
+def _frame(rows: Iterable[Mapping[str, Any]] | Columns, columns_if_empty: Iterable[str] = ()) -> pd.DataFrame:
+    frame = pd.DataFrame(rows if isinstance(rows, dict) else list(rows))
     if frame.empty:
         return pd.DataFrame(columns=list(columns_if_empty))
     return frame.astype({key: float for key in KEYS if key in frame and frame[key].isna().all()})

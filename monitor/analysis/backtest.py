@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from monitor.alerts.alert import Alert
-from monitor.alerts.evaluate import evaluate
+from monitor.alerts.evaluate import buckets_needed, evaluate
 from monitor.alerts.evaluation import AlertState, Moments
+from monitor.analysis.subject import Span
 from monitor.base.times import roughly
 from monitor.config import SourceSettings
 from monitor.histograms.counts import NOTHING, Counts
@@ -24,6 +25,7 @@ from monitor.windows import Timing, eligible_before, window_ends
 from monitor.windows.arrivals import bucket_ends
 
 _MOST_CELLS = 200_000  # moments times breakdown values in one step, which bounds the memory
+_LEAD_BUCKETS = 10_000  # replayed before a span: enough for any usual alert to begin and end many times
 
 
 @dataclass(frozen=True)
@@ -40,21 +42,23 @@ class WholeHistory:
         return list(by_value), sums
 
 
-def whole_history(stored: SourceStore, model: str, now: float) -> WholeHistory:
+def whole_history(stored: SourceStore, model: str, now: float, start: int | None = None) -> WholeHistory:
     settings = stored.settings
-    span = settings.grid.first, eligible_before(settings, now)
+    span = settings.grid.first if start is None else start, eligible_before(settings, now)
     names = {rule.by for rule in settings.alerts if rule.by and rule.covers(model)}
     names |= set(settings.breakdowns if settings.drift else ())
     breakdowns = {name: series_by_value(stored, model, name, *span) for name in names}
     return WholeHistory(bucket_sums.series(stored, model, *span), breakdowns, partial(histograms.counts, stored, model))
 
 
-def backtest(stored: SourceStore, model: str, now: float) -> list[Alert]:
-    """From the store alone, and so with the sums as they are now."""
-    history = whole_history(stored, model, now)
-    return replay(stored.settings, model, history, now, timing_of(stored, model)) + replay_newest(
-        stored, model, history, now
-    )
+def alerts_in(stored: SourceStore, model: str, span: Span, now: float) -> list[Alert]:
+    """Those that would have been firing in this span. From the store alone, and so with the sums as they are now."""
+    settings = stored.settings
+    start, stop = span.instants(settings.grid)
+    now, lead = min(stop - 1e-3, now), max(_LEAD_BUCKETS, 3 * buckets_needed(settings))
+    history = whole_history(stored, model, now, span.start - lead)
+    found = replay(settings, model, history, now, timing_of(stored, model)) + replay_newest(stored, model, history, now)
+    return [alert for alert in found if alert.resolved_at is None or alert.resolved_at > start]
 
 
 def replay(

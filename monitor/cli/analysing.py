@@ -57,12 +57,13 @@ def explain(
     form: Output = Format.table,
 ) -> None:
     """Why a model's error changed, its distribution, and the worst rows. By default over the shortest window."""
+    from monitor.api import column_names
     from monitor.cli.findings import show_explanation
 
+    columns = column_names(",".join(by)) if by else ()
     with asking(config) as api:
-        columns = [name.strip() for own in by or () for name in own.split(",")]
         found = api.explain(model, window=window, at=at, baseline=baseline, rows=rows, by=columns, source=source)
-        show_explanation(found, form, columns)
+    show_explanation(found, form, columns)
 
 
 def rank(

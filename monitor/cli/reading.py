@@ -25,7 +25,8 @@ from monitor.cli.options import (
     asking,
     refuse,
 )
-from monitor.cli.output import Batch, Format, batches_of, emit, emit_batches, write_table
+from monitor.cli.output import Format, emit, emit_batches, write_table
+from monitor.export.rows import Batch, batches_of
 
 log = logging.getLogger(__name__)
 _METRIC_COLUMNS = (
@@ -77,7 +78,7 @@ def history(
         if form == HistoryFormat.openmetrics:
             sys.stdout.writelines(backfill(list(blocks), {"job": job} if job else {}, time.time()))
         else:
-            _emit_figures((batch for block in blocks for batch in block.batches()), api.percentile_keys, form)
+            _emit_figures(api.batches(blocks), api.percentile_keys, form)
 
 
 def alerts(
@@ -115,15 +116,9 @@ def backtest(
         write_table(summaries)
 
 
-def _emit_figures(batches: Iterator[Batch], keys: list[str], form: str, sorted_by: str | None = None) -> None:
-    if keys:  # every source's percentiles, so that all rows have the same columns
-        batches = (
-            {key: own for key, own in batch.items() if key not in keys}
-            | {key: batch.get(key, [None] * len(batch["n"])) for key in keys}
-            for batch in batches
-        )
+def _emit_figures(batches: Iterator[Batch], percentiles: list[str], form: str, sorted_by: str | None = None) -> None:
     first = next(batches, None)
-    columns = list(dict.fromkeys((*_METRIC_COLUMNS, *keys, *filter(None, [sorted_by]))))
+    columns = list(dict.fromkeys((*_METRIC_COLUMNS, *percentiles, *filter(None, [sorted_by]))))
     emit_batches(chain(filter(None, [first]), batches), form, columns=columns)
     if first is None:
         log.warning("no data: the store holds no pairs for that selection and time")

@@ -1,7 +1,8 @@
 """Metrics from the store: now, at a past time, or at each bucket's end."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -79,8 +80,7 @@ def _figure_columns(catalog: Catalog, values: Floats) -> Columns:
 
 def _iso(instants: Sequence[float]) -> list[str]:
     moments = np.array(instants, dtype=np.int64).astype("datetime64[s]")
-    spelt: list[str] = np.datetime_as_string(moments, timezone="UTC").tolist()
-    return spelt
+    return moments.astype("S20").tobytes().replace(b"\0", b"Z ").decode().split()  # the 20th byte is empty
 
 
 def window_sizes(settings: SourceSettings, window: str | None) -> dict[str, int | None]:
@@ -115,20 +115,42 @@ def report(
             series, ends = account.series, np.full(len(sizes), found.end) if found else lengths[:0]
             starts = ends - lengths[: len(ends)]
         if len(ends):
-            yield from _blocks(stored, model, list(sizes), starts, ends, by, series)
+            by_value = series_by_value(stored, model, by, int(starts.min()), int(ends.max())) if by else {}
+            yield from _blocks(stored, model, list(sizes), starts, ends, series, by, by_value)
 
 
 def history(
-    stored: SourceStore, models: Sequence[str], sizes: dict[str, int | None], by: str | None, stop: int
+    stored: SourceStore,
+    models: Sequence[str],
+    sizes: dict[str, int | None],
+    by: str | None,
+    stop: int,
+    admit: Callable[[int], None] | None = None,
 ) -> Iterator[Block]:
-    """The same for every end that the windows have had."""
+    """The same for every end that the windows have had.
+
+    Before it loads a model's rows, it tells `admit` how many there are at least. That can raise, to refuse them.
+    """
     settings = stored.settings
     for model in models:
         series = bucket_sums.series(stored, model, settings.grid.first, stop)
-        ends = window_ends(settings, series, timing_of(stored, model))
-        for name, size in sizes.items() if len(ends) else ():
+        if not len(ends := window_ends(settings, series, timing_of(stored, model))):
+            continue
+        if admit:
+            for rows in accumulate(_values_at(stored, model, by, ends)) if by else [len(ends)]:
+                admit(rows * len(sizes))
+        by_value = series_by_value(stored, model, by, settings.grid.first, int(ends[-1])) if by else {}
+        for name, size in sizes.items():
             starts = np.full(len(ends), series.buckets[0]) if size is None else ends - size
-            yield from _blocks(stored, model, [name] * len(ends), starts, ends, by, series)
+            yield from _blocks(stored, model, [name] * len(ends), starts, ends, series, by, by_value)
+
+
+def _values_at(stored: SourceStore, model: str, by: str, ends: Ints) -> Iterator[int]:
+    """How many values the buckets just before these ends have, for a hundred buckets at a time."""
+    numbers = [number for number, label in stored.labels.items() if label.breakdown == by]
+    for some in np.array_split(ends - 1, len(ends) // 100 + 1):
+        for buckets, rows in bucket_sums.parts(stored, model, int(some[0]), int(some[-1]) + 1):
+            yield int((np.isin(rows[:, 0], numbers) & np.isin(buckets, some)).sum())
 
 
 def as_reported(stored: SourceStore, models: Sequence[str], sizes: dict[str, int | None]) -> Iterator[Block]:
@@ -142,15 +164,22 @@ def as_reported(stored: SourceStore, models: Sequence[str], sizes: dict[str, int
 
 
 def _blocks(
-    stored: SourceStore, model: str, names: list[str], starts: Ints, ends: Ints, by: str | None, totals: Series
+    stored: SourceStore,
+    model: str,
+    names: list[str],
+    starts: Ints,
+    ends: Ints,
+    totals: Series,
+    by: str | None,
+    by_value: dict[str, Series],
 ) -> Iterator[Block]:
-    settings, span = stored.settings, (int(starts.min()), int(ends.max()))
+    settings = stored.settings
     times = np.array([settings.grid.starts(edge) for edge in (starts, ends)])
     if by is None:
         sums = with_stored_percentiles(stored, model, totals.over(starts, ends), starts, ends)
         yield Block(settings, model, names, times[0].tolist(), times[1].tolist(), sums)
         return
-    for value, series in series_by_value(stored, model, by, *span).items():
+    for value, series in by_value.items():
         sums = series.over(starts, ends)
         held = np.flatnonzero(settings.catalog.sums(sums)["predictions"])
         first, last = times[:, held].tolist()

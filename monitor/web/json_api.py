@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from http import HTTPStatus
 from itertools import islice
 from typing import Any
@@ -10,15 +10,14 @@ from urllib.parse import parse_qs
 
 from pydantic import TypeAdapter
 
-from monitor.api import Api, rows_of
+from monitor.api import Api
 from monitor.base.errors import MonitorError, UsageError, did_you_mean
+from monitor.export.rows import Batch, batches_of, json_text
 from monitor.web.turns import Turns
 
 MOST_ROWS = 100_000
-Rows = Iterable[Mapping[str, Any]]
 _SELECTION = {"source": str, "model": list, "window": str, "by": str}
 _KINDS = {int: "a whole number", bool: "true or false"}
-_encode = json.JSONEncoder(allow_nan=False, check_circular=False).encode
 
 
 class Refusal(Exception):
@@ -33,9 +32,7 @@ def answer(api: Api, turns: Turns, path: str, query: str) -> tuple[HTTPStatus, b
         ask, kinds = _ENDPOINTS[path]
         options = _options(query, kinds)
         with turns.take():
-            # Row by row, since one long call of the encoder would stall every other thread.
-            lines = ",\n".join(map(_encode, ask(api, **options)))
-        return HTTPStatus.OK, f"[\n{lines}\n]\n".encode()
+            return HTTPStatus.OK, b"".join(map(str.encode, json_text(ask(api, **options))))
     except Refusal as refusal:
         return failure(refusal.status, refusal.text)
     except UsageError as error:  # which begins with the command's option
@@ -45,7 +42,7 @@ def answer(api: Api, turns: Turns, path: str, query: str) -> tuple[HTTPStatus, b
 
 
 def failure(status: HTTPStatus, text: str) -> tuple[HTTPStatus, bytes]:
-    return status, f"{_encode({'error': text})}\n".encode()
+    return status, f"{json.dumps({'error': text})}\n".encode()
 
 
 def _options(query: str, kinds: Mapping[str, type]) -> dict[str, Any]:
@@ -72,29 +69,30 @@ def _require_few(rows: int) -> None:
         raise Refusal(HTTPStatus.UNPROCESSABLE_ENTITY, f"the answer is past the limit of {MOST_ROWS:,} rows. {advice}")
 
 
-def _report(api: Api, **options: Any) -> Rows:
+def _report(api: Api, **options: Any) -> Iterator[Batch]:
     rows = list(islice(api.report(**options), MOST_ROWS + 1))
     _require_few(len(rows))
-    return rows
+    return batches_of(rows)
 
 
-def _history(api: Api, **options: Any) -> Rows:
+def _history(api: Api, **options: Any) -> Iterator[Batch]:
     blocks, count = [], 0
-    for block in api.history(**options):  # counted before any row is made, which is what takes the time
+    # Counted before any row is made, which is what takes the time.
+    for block in api.history(**options, admit=_require_few):
         _require_few(count := count + len(block.sums))
         blocks.append(block)
-    return rows_of(blocks)
+    return api.batches(blocks)
 
 
-def _alerts(api: Api, *, check: bool = False, **options: Any) -> Rows:
+def _alerts(api: Api, *, check: bool = False, **options: Any) -> Iterator[Batch]:
     rows = api.alerts(**options)
     _require_few(len(rows))
     if check and (objections := api.objections(rows, source=options.get("source"))):
         raise Refusal(HTTPStatus.CONFLICT, "; ".join(objections))
-    return rows
+    return batches_of(rows)
 
 
-_ENDPOINTS: dict[str, tuple[Callable[..., Rows], Mapping[str, type]]] = {
+_ENDPOINTS: dict[str, tuple[Callable[..., Iterator[Batch]], Mapping[str, type]]] = {
     "/api/v1/report": (_report, _SELECTION | {"at": str, "sort": str, "top": int}),
     "/api/v1/history": (_history, _SELECTION | {"as_reported": bool}),
     "/api/v1/alerts": (_alerts, {"source": str, "all": bool, "check": bool}),

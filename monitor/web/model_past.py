@@ -1,16 +1,18 @@
 """What a model's page reads from the store: its history, its alerts, and what the present rules make of a span."""
 
 import math
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
 
 from monitor.alerts.alert import Alert, Subject
-from monitor.analysis.backtest import backtest
+from monitor.analysis.backtest import alerts_in
+from monitor.config import SourceSettings
 from monitor.history.percentiles import with_stored_percentiles
 from monitor.metrics import early
 from monitor.metrics.percentiles import is_percentile
-from monitor.metrics.sums import Floats, Series
+from monitor.metrics.sums import Series
 from monitor.store import alert_log, bucket_sums
 from monitor.store.database import Store
 from monitor.store.losses import DepartedSpan, departed_spans
@@ -19,6 +21,8 @@ from monitor.web.chart import Band, Chart, Line, plot
 from monitor.web.model_causes import Causes, read_causes
 from monitor.web.model_page import MOST_BUCKETS, ModelPage
 from monitor.windows import eligible_before, habit_buckets, window_ends
+
+_REPLAY_SECONDS, _MOST_REPLAYS = 600, 100
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,24 @@ class Past:
     causes: Causes
 
 
-def read_past(page: ModelPage, store: Store) -> Past:
+class Replays:
+    """Holds the backtests of the spans that pages show, since an open page asks again every few seconds."""
+
+    def __init__(self) -> None:
+        self._found: dict[Hashable, tuple[float, SourceSettings, list[Alert]]] = {}
+
+    def of(self, page: ModelPage, stored: SourceStore, series: Series) -> list[Alert]:
+        """`series` has the span's sums. A change to those shows at once, and one to older sums within minutes."""
+        key = page.settings.name, page.name, page.span, hash(series.values.tobytes())
+        since, settings, alerts = self._found.get(key, (-math.inf, None, []))
+        if settings is not page.settings or abs(page.now - since) > _REPLAY_SECONDS:
+            alerts = alerts_in(stored, page.name, page.span, page.now)
+            # A new dict, as other threads read the old one.
+            self._found = dict([*self._found.items()][-_MOST_REPLAYS:]) | {key: (page.now, page.settings, alerts)}
+        return alerts
+
+
+def read_past(page: ModelPage, store: Store, replays: Replays) -> Past:
     settings, span, grid = page.settings, page.span, page.settings.grid
     with store.connect():
         stored = SourceStore(store, settings)
@@ -44,7 +65,7 @@ def read_past(page: ModelPage, store: Store) -> Past:
         stop = min(stop, eligible_before(settings, page.now))
         reach = max(stop - span.start, 0) + settings.window_sizes[page.window] + habit_buckets(settings)
         series = bucket_sums.series(stored, page.name, grid.first, stop, newest=reach)
-        replayed = _replay(page, stored) if page.is_pinned else []
+        replayed = replays.of(page, stored, series) if page.is_pinned else []
         causes, departed = read_causes(page, stored), departed_spans(stored, page.name)
         line, span_figures = _line(page, stored, series), _figures(page, stored, series) if page.is_pinned else {}
     bands = [Band("muted", start, stop, f"Muted {mute.reason}") for start, stop, mute in page.mutes]
@@ -61,12 +82,6 @@ def read_past(page: ModelPage, store: Store) -> Past:
         departed[::-1],
         causes,
     )
-
-
-def _replay(page: ModelPage, stored: SourceStore) -> list[Alert]:
-    start, stop = page.span.instants(page.settings.grid)
-    found = backtest(stored, page.name, min(stop - 1e-3, page.now))
-    return [alert for alert in found if (alert.resolved_at or math.inf) > start]
 
 
 def _bands(kind: str, alerts: list[Alert]) -> list[Band]:
@@ -93,9 +108,15 @@ def _line(page: ModelPage, stored: SourceStore, series: Series) -> Line:
     if is_percentile(page.metric.key) and len(ends):
         sums = with_stored_percentiles(stored, page.name, sums, ends - size, ends)
     values = page.metric(settings.catalog.sums(sums))
-    times: Floats = np.array([settings.grid.start(end) for end in ends.tolist()])
     pause = max(size, 2) * settings.bucket.seconds * 1.1
-    return Line(page.metric, times, values, pause, settled=settings.grid.start(settled), may_clip=page.may_clip)
+    return Line(
+        page.metric,
+        settings.grid.starts(ends),
+        values,
+        pause,
+        settled=settings.grid.start(settled),
+        may_clip=page.may_clip,
+    )
 
 
 def _levels(page: ModelPage) -> list[tuple[str, float]]:

@@ -18,7 +18,7 @@ from monitor.web import wording
 from monitor.web.chart import sparkline
 from monitor.web.freshness import Present
 from monitor.web.model_page import ModelPage
-from monitor.web.model_past import read_past
+from monitor.web.model_past import Replays, read_past
 from monitor.web.overview import overview
 from monitor.web.query import Query
 from monitor.web.turns import Turns
@@ -33,10 +33,10 @@ Choice = tuple[HTTPStatus, str, dict[str, Any]]  # with the template and its val
 
 
 class Pages:
-    """Holds the templates."""
+    """Holds the templates, and the backtests that pages have shown."""
 
     def __init__(self, store: Store, turns: Turns) -> None:
-        self._store, self._turns = store, turns
+        self._store, self._turns, self._replays = store, turns, Replays()
         self._templates = Environment(
             loader=PackageLoader("monitor.web"),
             autoescape=True,
@@ -78,7 +78,7 @@ class Pages:
         context: dict[str, Any] = {"model": model, "watched": [snapshot], "past": None}
         try:
             with self._turns.take():
-                context["past"] = read_past(model, self._store)
+                context["past"] = read_past(model, self._store, self._replays)
         except MonitorError as error:
             context["problem"] = str(error)
         return HTTPStatus.OK, "model.html", context

@@ -2,9 +2,12 @@
 
 import csv
 import io
+from unittest import mock
 
 import pytest
 
+from monitor.cli.options import asking
+from tests.orders import Orders
 from tests.world import T0, hour
 
 P = {"table": "predictions", "key": "id", "time": "created_at", "value": "minutes", "model": "model"}
@@ -102,3 +105,14 @@ def test_gauges_keep_the_newest_versions_and_the_shortest_horizons(project, sqli
         **{("version", "c"): 1, ("version", "z"): 1, ("version", "(other)"): 2},
         **{("horizon", "0h"): 1, ("horizon", "4h"): 1, ("horizon", "(other)"): 2},
     }
+
+
+def test_history_by_a_breakdown_can_be_refused_before_its_rows_are_loaded(project, sqlite):
+    project.configure(**Orders(sqlite, cities=list("abcde"), hours=300).source()).once()
+    with asking(project.config) as api:
+        counts = []
+        rows = sum(len(block.sums) for block in api.history(by="city", admit=counts.append))
+        assert counts[0] < counts[-1] == rows == 5 * 300 * 2
+        with mock.patch("monitor.history.report.series_by_value") as load, pytest.raises(OverflowError):
+            list(api.history(by="city", admit=mock.Mock(side_effect=OverflowError)))
+        load.assert_not_called()

@@ -4,9 +4,11 @@ import csv
 import io
 import os
 import sqlite3
+from bisect import bisect_right
 from collections import Counter
 from contextlib import closing
 from datetime import date, datetime
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -318,3 +320,19 @@ def test_by_cuts_a_column_that_is_not_configured_into_ranges(project, sqlite):
     assert refused.status == 2
     assert "--by" in refused.err
     assert 'Did you mean "gate"?' in refused.err
+
+
+@pytest.mark.parametrize("unit", [Decimal("0.001"), Decimal("0.1"), Decimal(1), Decimal(700)])
+def test_errors_that_tie_or_lie_on_a_bins_edge_are_counted_exactly(project, db, unit):
+    random = np.random.default_rng(5)
+    steps = np.where(random.random(3000) < 0.2, 0, random.normal(0, 40, 3000)).round().astype(int)
+    errors = [unit * step for step in steps.tolist()]
+    rows = [(i, hour(i % 24), "m", float(20 + error), 20) for i, error in enumerate(errors)]
+    db.create("pairs", "id int, t instant, model text, p float, y float", rows)
+    found = explained(project.configure(db, predictions=PREDICTIONS, actuals={"value": "y"}).once(), "m")
+    sizes = np.sort(np.abs(steps)) * float(unit)
+    assert list(found["quantiles"].values()) == approx(sizes[[1499, 2249, 2699, 2849, 2969, 2999]])
+    assert found["worst_percent"] == {"pairs": 30, "share": approx(sizes[-30:].sum() / sizes.sum())}
+    edges = [Decimal(str(row["to"])) for row in found["histogram"][:-1]]
+    counts = Counter(bisect_right(edges, error) for error in errors)
+    assert [row["pairs"] for row in found["histogram"]] == [counts[number] for number in range(len(edges) + 1)]

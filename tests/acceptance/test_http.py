@@ -3,12 +3,18 @@
 import gzip
 import json
 import socket
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from http.client import HTTPConnection
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
+from monitor.base.times import iso
+from monitor.web import model_past
+from monitor.web.routes import Routes
 from tests.orders import FAST, MAE_HIGH, Orders
 from tests.servers import HOST, wait_until
 from tests.world import Db, Project
@@ -107,6 +113,28 @@ def test_request_or_answer_that_is_too_large_is_refused(project, sqlite):
     assert (status, "100,000 rows" in body["error"]) == (422, True)
     assert len(ask(daemon, "history?window=1h")[1]) == 6000
     assert get(daemon, "/api/v1/report?" + "model=eta&" * 7000)[0] == 431
+
+
+def test_page_replays_a_past_span_again_only_when_its_sums_have_changed(project, sqlite):
+    orders, ready = Orders(sqlite, hours=200), threading.Event()
+    orders.degrade(range(100, 124))
+    monitor = project.configure(**orders.source(alerts=[MAE_HIGH])).cycle().monitor
+    ready.set()
+    state = {"store": monitor.store, "ready": ready, "is_leader": True, "store_problem": str}
+    routes = Routes(SimpleNamespace(**state, snapshots=lambda: [monitor.snapshot]))
+
+    def has_fired():
+        span = f"from={iso(orders.end - 130 * 3600)}&to={iso(orders.end - 90 * 3600)}"
+        return b"Nothing would have fired" not in routes.respond("/model", f"source=s&name=eta&{span}").body
+
+    with mock.patch.object(model_past, "alerts_in", wraps=model_past.alerts_in) as replay:
+        assert has_fired()
+        orders.degrade(range(3))
+        project.cycle()
+        assert (has_fired(), replay.call_count) == (True, 1)
+        sqlite.execute("UPDATE orders SET p = 101, stamp = 100")
+        project.cycle()
+        assert (has_fired(), replay.call_count) == (False, 2)
 
 
 def test_gauges_are_compressed_for_a_scraper_that_takes_it(served):

@@ -61,6 +61,7 @@ def test_revised_actual_counts_once(project, sqlite):
     actuals = {"table": "a", "value": "y", "arrived": "n"}
     project.configure(sqlite, predictions=P | {"key": ["sku", "ds"], "models": ["lgbm"]}, actuals=actuals).once()
     assert ranked(project, "--top", "1") == [("b", 1, 3, None, 0.75)]
+    assert ranked(project, "--totals") == [(None, 1, 20 - 9 - 7, None, 1)]
 
 
 def test_versions_side_by_side_do_not_double_a_total(project, sqlite):

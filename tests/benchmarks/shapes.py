@@ -58,11 +58,11 @@ def one_table():
     return Shape(p.assign(y=a.y), None, ["id"])
 
 
-def short_series():
-    """10,000 series of 20 days, of which the last 10 were forecast from 1 to 3 days ahead."""
-    a = pd.MultiIndex.from_product([END - pd.to_timedelta(range(20, 0, -1), "D"), range(10_000)], names=["t", "id"])
-    a = a.to_frame(index=False).assign(y=RANDOM.poisson(20, 200_000) * 1.0, stamp=range(200_000))
-    recent = a.tail(100_000).drop(columns="y")
+def short_series(series=10_000):
+    """Series of 20 days, of which the last 10 were forecast from 1 to 3 days ahead."""
+    a = pd.MultiIndex.from_product([END - pd.to_timedelta(range(20, 0, -1), "D"), range(series)], names=["t", "id"])
+    a = a.to_frame(index=False).assign(y=RANDOM.poisson(20, len(a)) * 1.0, stamp=range(len(a)))
+    recent = a.tail(10 * series).drop(columns="y")
     p = pd.concat([recent.assign(made=recent.t - pd.Timedelta(days=ahead)) for ahead in (1, 2, 3)]).sort_values("stamp")
     settings = {"bucket": "1d", "windows": ["7d", "28d"], "forecast": {"season": "7d"}}
     return Shape(p.assign(model="m0", v=RANDOM.normal(20, 2, len(p))), a, ["id", "t"], settings=settings)
@@ -91,7 +91,8 @@ class Tables:
             db.create(name, ", ".join(f"{column} {TYPES[kind.kind]}" for column, kind in frame.dtypes.items()))
         self.append(slice(0, -400))
         for name, frame in self.frames.items() if db and shape.indexed else ():
-            key = ", ".join([*shape.key, *(["made"] if "made" in frame else [])])
+            columns = [*shape.key, *(["made"] if "made" in frame else [])]
+            key = ", ".join([*columns, *(["model"] if frame.duplicated(columns).any() else [])])
             db.execute(f"CREATE UNIQUE INDEX {name}_key ON {name} ({key})")
             db.execute(*(f"CREATE INDEX {name}_{c} ON {name} ({c})" for c in ("t", "stamp") if c in frame))
             if db.kind == "postgres":

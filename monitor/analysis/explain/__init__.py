@@ -10,11 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from monitor.analysis.explain.answer import Answer, Case, describe, suspects_in
-from monitor.analysis.explain.causes import (
-    MOST_OUTLIERS,
-    Cause,
-    find_outliers,
-)
+from monitor.analysis.explain.causes import MOST_OUTLIERS, Cause, find_outliers
 from monitor.analysis.explain.change import Change, against_the_time_before, from_before, total
 from monitor.analysis.explain.distribution import distribution, worst_row
 from monitor.analysis.explain.features import Tried, carried_fields, try_columns
@@ -175,23 +171,23 @@ def _ask_source(
         carried = carried_fields(source, [name for name in question.by if name not in settings.breakdowns])
         for merged in (False, True):  # merging repeated rows takes a sort, so it is done only if there may be some
             errors = ErrorRows(source, question.model, window.instants(settings.grid), carried, merged=merged)
-            ranking = errors.ranking(max(question.rows, MOST_OUTLIERS))
-            if source.mapping.pairs_are_unique or (ranking and ranking.pairs == pairs):
+            tally = errors.tally()
+            if source.mapping.pairs_are_unique or (tally and tally.pairs.sum() == pairs):
                 break
-        spread = distribution(errors, ranking) if ranking else {}
+        ranking = errors.ranking(tally, max(question.rows, MOST_OUTLIERS)) if tally else None
     except SourceError as error:
         notes.append(f"The distribution and the worst rows are missing, as the source cannot be read: {error}")
         return nothing, []
-    if ranking is None:
+    if not (tally and ranking):
         notes.append("The distribution and the worst rows are missing: the source no longer holds the window's rows.")
         return nothing, []
-    if abs(ranking.pairs - pairs) > 0.1 * pairs:
+    if abs((held := int(tally.pairs.sum())) - pairs) > 0.1 * pairs:
         notes.append(
-            f"The distribution and the worst rows are of the {ranking.pairs:,} pairs that the source holds now; "
+            f"The distribution and the worst rows are of the {held:,} pairs that the source holds now; "
             f"the rest is of the {pairs:,} that were stored."
         )
     listed = [worst_row(row, settings) for row in ranking.worst[: question.rows]]
-    return spread | {"worst_rows": listed}, ranking.worst
+    return distribution(tally, ranking) | {"worst_rows": listed}, ranking.worst
 
 
 def _figures(settings: SourceSettings, sums: Sums) -> Row:

@@ -3,10 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Subquery, and_, case, func, or_, select
+import numpy as np
+from sqlalchemy import Subquery, and_, func, or_, select
 
-from monitor.base.sql import ONE, Sql, constant, divide
-from monitor.metrics.point import ABSOLUTE
+from monitor.base.sql import ONE, ZERO, Sql, constant, divide
+from monitor.metrics.sums import Floats
 from monitor.source.queries.selection import Selection, key_value, time_value
 from monitor.source.queries.tried_columns import carried_value
 from monitor.source.reader import Source
@@ -14,7 +15,6 @@ from monitor.source.schema.fields import Field
 from monitor.source.schema.names import breakdown_value
 
 PERCENTILES = (50, 75, 90, 95, 99, 100)
-_HUNDRED = constant(100)
 
 
 class ErrorRow(NamedTuple):
@@ -32,8 +32,16 @@ class ErrorRow(NamedTuple):
         return self.prediction - self.actual
 
 
+class Tally(NamedTuple):
+    """How many pairs have each error, to two significant digits."""
+
+    errors: Floats  # rounded down
+    pairs: Floats
+    sizes: Floats  # descending: the smallest absolute error among all that have the same two digits
+    total: float  # the weighted sum of absolute errors
+
+
 class Ranking(NamedTuple):
-    pairs: int
     percentiles: dict[int, float]  # of the absolute error: the smallest that so many pairs do not exceed
     top_pairs: int  # 1% of the pairs, rounded up
     top_share: float | None  # of the sum of absolute errors
@@ -41,68 +49,92 @@ class Ranking(NamedTuple):
 
 
 class ErrorRows:
+    """Holds the statement for the pairs. Sorting all of them is slow, so a tally first finds the few to sort."""
+
     def __init__(
         self, source: Source, model: str, span: tuple[float, float], carried: Mapping[str, Field], *, merged: bool
     ) -> None:
         self._carried, fields = carried, tuple(carried.values())
         self._selection = Selection(source, [model], *span, looks_back=False, lean=True, merged=merged, carried=fields)
         self._scope, self._pairs = self._selection.scope, self._selection.pairs
-        self._is_scored = and_(self._pairs.pair.y.is_not(None), self._selection.is_model(model))
+        self._is_own = self._selection.is_model(model)
 
-    def ranking(self, worst: int) -> Ranking | None:
-        """One sort in the source, of which only the worst rows and those at the percentiles come back."""
-        ranked = self._ranked()
-        place, count = ranked.c.place, ranked.c.pairs
-
-        def reaches(percent: int, position: Sql) -> Sql:
-            share = count * constant(percent)
-            return and_(position * _HUNDRED >= share, (position - ONE) * _HUNDRED < share)
-
-        marks = [reaches(1, place), *(reaches(percent, count - place + ONE) for percent in PERCENTILES)]
-        rows = self._selection.run(select(ranked).where(or_(place <= constant(worst), *marks)))
-        named = (dict(zip(ranked.c.keys(), row, strict=True)) for row in rows)
-        if not (by_place := {int(row["place"]): row for row in named}):
+    def tally(self) -> Tally | None:
+        dialect, weight = self._scope.dialect, self._pairs.rows.c.get("weight", ONE)
+        rows = dialect.once(select(self._pairs.pair.e, weight.label("weight")).where(self._is_own)).cte("mm_errors").c
+        unit = func.power(constant(10.0), dialect.floor(func.log10(func.abs(rows.e) + constant(1e-300))) - ONE)
+        rows = dialect.once(select(*rows, unit.label("unit")).where(rows.e.is_not(None))).cte("mm_units").c
+        size = func.abs(rows.e)
+        # The nudge keeps an error of 0.3 from becoming 0.29, though 0.3 / 0.01 is a little under 30.
+        signed = dialect.floor(divide(rows.e, rows.unit) + constant(1e-7))
+        unsigned = dialect.floor(divide(size, rows.unit))
+        smallest = func.min(func.min(size)).over(partition_by=[rows.unit, unsigned])
+        listed = select(signed * rows.unit, func.count(), smallest, func.sum(size * rows.weight))
+        if not (found := self._selection.run(listed.group_by(rows.unit, unsigned, signed))):
             return None
-        pairs = int(by_place[1]["pairs"])
-        top = by_place[_percent_of(pairs, 1)]
+        errors, pairs, sizes, totals = np.array(sorted(found, key=lambda row: -row[2]), dtype=np.float64).T
+        return Tally(errors, pairs, sizes, float(totals.sum()))
+
+    def ranking(self, tally: Tally, worst: int) -> Ranking:
+        """Sorts the largest errors, and for each lower percentile the band of errors that has its two digits."""
+        pairs, sizes = int(tally.pairs.sum()), tally.sizes
+        top_pairs = _percent_of(pairs, 1)
+
+        def size_at(place: int) -> float:
+            return float(sizes[tally.pairs.cumsum().searchsorted(place)])
+
+        top = size_at(min(max(worst, top_pairs), pairs))
+
+        def in_band(place: int) -> tuple[float, int]:
+            """A place among all errors, from the largest, as the start of a band and a place in that."""
+            size = size_at(place)
+            return (top, place) if size >= top else (size, place - int(tally.pairs[sizes > size].sum()))
+
+        places = {percent: pairs + 1 - _percent_of(pairs, percent) for percent in PERCENTILES}
+        marks = {percent: in_band(place) for percent, place in places.items()}
+        bands = sorted({band for band, _ in marks.values()})
+        ranked = self._ranked([edge for band in bands[:-1] for edge in (band, float(sizes[sizes > band][-1]))] + [top])
+        wanted = [and_(ranked.c.band == constant(top), ranked.c.place <= constant(worst))] + [
+            and_(ranked.c.band == constant(band), ranked.c.place == constant(place))
+            for band, place in (*marks.values(), (top, top_pairs))
+        ]
+        found = self._selection.run(select(ranked).where(or_(*wanted)))
+        named = (dict(zip(ranked.c.keys(), row, strict=True)) for row in found)
+        # A row may have changed since the tally, and then a place can be empty.
+        rows = {(float(row["band"]), int(row["place"])): row for row in named}
+        last = rows.get((top, top_pairs))
         return Ranking(
-            pairs,
-            {percent: float(by_place[pairs + 1 - _percent_of(pairs, percent)]["size"]) for percent in PERCENTILES},
-            int(top["place"]),
-            min(top["running"] / top["total"], 1.0) if top["total"] else None,
-            [self._decode(by_place[place]) for place in range(1, min(worst, pairs) + 1)],
+            {
+                percent: float(rows[at]["size"]) if at in rows else size_at(places[percent])
+                for percent, at in marks.items()
+            },
+            top_pairs,
+            min(last["running"] / tally.total, 1.0) if last and tally.total else None,
+            [self._decode(rows[top, place]) for place in range(1, worst + 1) if (top, place) in rows],
         )
 
-    def histogram(self, width: float, reach: int) -> dict[int, int]:
-        """Pairs by floor(error / width). The bins `reach` and −`reach` − 1 take all that lies beyond them too."""
-        error, limit = self._pairs.pair.e, constant(width * reach)
-        # The nudge keeps an error of 0.3 out of the bin below, though 0.3 / 0.1 is a little under 3.
-        inside = self._scope.dialect.floor(divide(error, constant(width)) + constant(1e-9))
-        number = case((error >= limit, constant(reach)), (error < -limit, constant(-reach - 1)), else_=inside)
-        bins = select(number.label("bin")).where(self._is_scored).cte("mm_bins")
-        rows = self._selection.run(select(bins.c.bin, func.count()).group_by(bins.c.bin))
-        return {int(number): int(count) for number, count in rows}
-
-    def _ranked(self) -> Subquery:
-        pairs, rows = self._pairs, self._pairs.rows
+    def _ranked(self, edges: Sequence[float]) -> Subquery:
+        """The rows whose absolute error lies from the first edge to the second, the third to the fourth, and so on."""
+        pairs, rows, size = self._pairs, self._pairs.rows, func.abs(self._pairs.pair.e)
         keys = [
             self._scope.time_column(part.p, key).micros().label(key.name) if part.is_time and part.joins_raw else key
             for part, key in zip(self._scope.mapping.key, pairs.numbered("key"), strict=True)
         ]
         shown = [rows.c[name] for name in ("moment", "bucket", "y", "p", "weight") if name in rows.c]
-        listed = select(
-            *keys, *pairs.numbered("part"), *pairs.numbered("carried"), *shown, ABSOLUTE.value(pairs.pair).label("size")
+        band = self._scope.dialect.step(size, edges, [-1.0, *(-1.0 if i % 2 else edge for i, edge in enumerate(edges))])
+        listed = select(*keys, *pairs.numbered("part"), *pairs.numbered("carried"), *shown)
+        errors = (
+            listed.add_columns(size.label("size"), band.label("band"))
+            .where(self._is_own, band >= ZERO)
+            .cte("mm_errors")
         )
-        errors = listed.where(self._is_scored).cte("mm_errors")
         weights = [errors.c.weight] if "weight" in errors.c else []
         order: Sequence[Sql] = [column.desc() for column in (errors.c.size, *weights, errors.c.moment)]
         held = errors.c.size * weights[0] if weights else errors.c.size
         return select(
             errors,
-            func.row_number().over(order_by=order).label("place"),
-            func.sum(held).over(order_by=order, rows=(None, 0)).label("running"),
-            func.count().over().label("pairs"),
-            func.sum(held).over().label("total"),
+            func.row_number().over(partition_by=errors.c.band, order_by=order).label("place"),
+            func.sum(held).over(partition_by=errors.c.band, order_by=order, rows=(None, 0)).label("running"),
         ).subquery("ranked")
 
     def _decode(self, row: dict[str, Any]) -> ErrorRow:

@@ -115,8 +115,9 @@ class TimeColumn:
             return false()
         conditions = [] if self.field.kind is Kind.NUMBER_TEXT else [self.around(bounds, span)]
         if not self.sorts_by_time:
-            start, stop = (bounds.parameter(lambda spans, end=end: float(spans[span][end])) for end in (0, 1))  # type: ignore[misc]
-            conditions += [self.seconds() >= start, self.seconds() < stop]
+            start = bounds.parameter(lambda spans: float(spans[span][0]))
+            last = bounds.parameter(lambda spans: math.nextafter(spans[span][1], -math.inf))
+            conditions.append(self.seconds().between(start, last))  # two comparisons would parse a text twice
         return and_(*conditions)
 
     def around(self, bounds: Bounds, span: str) -> Sql:

@@ -91,16 +91,16 @@ class SQLite(Dialect):
             _whole_seconds(with_colon),  # +0200
             _whole_seconds(func.replace(clean, quoted("UTC"), quoted(""))),
         )
+        if fraction:
+            tail = func.substr(text, constant(20))
+            seconds += case((func.substr(text, constant(20), ONE) == quoted("."), cast(tail, REAL)), else_=ZERO)
+        quickly = only(func.length(text) <= constant(20), _whole_seconds(text))  # too short to hold a fraction
         # SQLite would carry February 30 into March, and 24:30 into the next day.
         day, clock = func.substr(text, ONE, constant(10)), func.substr(text, constant(12), constant(5))
         is_real_day = or_(
             func.substr(text, constant(9), constant(2)) < quoted("29"), func.date(day, quoted("+0 days")) == day
         )
-        seconds = only(and_(is_real_day, clock <= quoted("24:00")), seconds)
-        if not fraction:
-            return seconds
-        tail = func.substr(text, constant(20))
-        return seconds + case((func.substr(text, constant(20), ONE) == quoted("."), cast(tail, REAL)), else_=ZERO)
+        return only(and_(is_real_day, clock <= quoted("24:00")), func.coalesce(quickly, seconds))
 
     def timestamp(self, seconds: Sql) -> Sql:
         return func.datetime(self.floor(seconds), quoted("unixepoch"))
