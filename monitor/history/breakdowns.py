@@ -155,7 +155,7 @@ def series_by_value(stored: SourceStore, model: str, breakdown: str, start: int,
 
 def within_max_values(settings: SourceSettings, by_window: Sequence[Parts], labels: Mapping[int, Label]) -> list[Parts]:
     """With each breakdown's values past `max_values` merged into `(other)`. All windows keep the same values."""
-    layout, longest, merged = settings.catalog.layout, by_window[-1], {}
+    layout, longest, merged = settings.catalog.layout, by_window[-1], dict[float, float]()
     counts = Counter(labels[number].breakdown for number in longest.numbers.astype(np.int64).tolist())
     for breakdown in (name for name, count in counts.items() if count > settings.max_values):
         rows = values_of(longest, labels, breakdown)

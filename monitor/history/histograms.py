@@ -19,7 +19,7 @@ class HistogramCache:
         self._calendar = calendar_of(stored.settings.bucket.seconds)
         self._bins: Bins | None = None
         self._models: dict[str, tuple[Histograms | None, int]] = {}  # with the step at which they were loaded
-        self._changed: dict[str, bool] = {}
+        self._changed: dict[str, bool] = {}  # see `take_changed`
 
     @property
     def bins(self) -> Bins:
@@ -52,7 +52,7 @@ class HistogramCache:
             start = (first + 4 * reach) * step
 
     def follow(self, model: str, before: Counts, after: Counts, now: float) -> None:
-        """Take in that some counts of the store were replaced."""
+        """The store has replaced the counts `before` with `after`."""
         held, present = self._models.get(model, (None, 0))[0], self._settings.grid.bucket(now) // self._calendar.step
         change = joined([scaled(before, -1), after])
         change = change[~change["is_spare"]]

@@ -37,7 +37,7 @@ class ByIssueTime:
 
 
 class Newest:
-    """Holds what saves time between two evaluations of each model's newest predictions."""
+    """Checks each model's newest predictions. Holds what `inputs` has learnt, and forecasts' sums by issue time."""
 
     def __init__(self, stored: SourceStore, sums: SumsCache, cache: HistogramCache) -> None:
         self._stored, self._sums, self._cache, self._settings = stored, sums, cache, stored.settings

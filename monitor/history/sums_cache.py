@@ -31,10 +31,10 @@ class ModelSums:
         self._settings = settings = stored.settings
         self._needed = max(reach, habit_buckets(settings) + settings.shortest)  # scored buckets before the window end
         self._series: Series | None = None
-        self._has_all = False
-        self._end: int | None = None
-        self._older: dict[tuple[int, int], Floats] = {}
-        self._earlier: dict[int, Floats] = {}
+        self._has_all = False  # whether `_series` reaches back to the oldest bucket
+        self._end: int | None = None  # of the windows last given
+        self._older: dict[tuple[int, int], Floats] = {}  # the sums of ranges that begin before `_series`
+        self._earlier: dict[int, Floats] = {}  # by end, the windows' sums less their last bucket
         self.errors = partial(histograms.counts, stored, model)
         self.breakdowns = BreakdownCache(stored, model)
 

@@ -29,6 +29,7 @@ from monitor.web.server import serve
 
 log = logging.getLogger(__name__)
 _NOTIFY_SECONDS, _STOP_SECONDS = 2, 5
+_SIGHUP = getattr(signal, "SIGHUP", None)  # Windows has none
 
 
 class Daemon:
@@ -42,12 +43,12 @@ class Daemon:
         self._notifier = Notifier(self.settings.notify)
         self._monitors = {source.name: self._monitor(self.settings, source) for source in self.settings.sources}
         self._lock, self._lock_guard = Lock(self.store), threading.Lock()
-        self._led_last = False  # when the lock could last be asked for; such a daemon tells of the store's outage
+        self._led_last = False  # whether it led when the store last answered; only then does it notify of an outage
         self._clock_offset = time.time() - time.monotonic()
         self._reloading = threading.Lock()
-        self._leading: set[Monitor] = set()  # those whose memory is known to be the store's latest
-        self._problems: dict[str, str] = {}
-        self._store_problems: dict[str, str] = {}
+        self._leading: set[Monitor] = set()  # those that have loaded the store since this daemon took the lock
+        self._problems: dict[str, str] = {}  # the error last logged, by source or receiver
+        self._store_problems: dict[str, str] = {}  # by source
         self._events: SimpleQueue[int | MonitorError] = SimpleQueue()  # safe to feed from a signal handler
         logging.getLogger("apscheduler").setLevel(logging.ERROR)
         # A thread for each source and receiver, so that a stuck one blocks nothing. A late run is made, not dropped.
@@ -66,9 +67,8 @@ class Daemon:
 
     def run(self, listen: tuple[str, int] | None = None, on_ready: Callable[[str], None] = lambda url: None) -> None:
         """Until SIGTERM or SIGINT."""
-        for name in ("SIGTERM", "SIGINT", "SIGHUP"):
-            if hasattr(signal, name):
-                signal.signal(getattr(signal, name), self._on_signal)
+        for number in filter(None, (signal.SIGTERM, signal.SIGINT, _SIGHUP)):
+            signal.signal(number, self._on_signal)
         url = serve(self, *(listen or self.settings.listen))
         with self.store:
             self._load_stored_values()
@@ -78,7 +78,7 @@ class Daemon:
             on_ready(url)
             self._schedule()
             self._scheduler.start()
-            while (event := self._next_event()) == getattr(signal, "SIGHUP", None):
+            while (event := self._next_event()) == _SIGHUP:
                 threading.Thread(target=self._reload_in_turn, name="reload", daemon=True).start()
             self._stop(event)
 
@@ -104,7 +104,7 @@ class Daemon:
         gc.freeze()  # what is loaded by now stays, so no cycle should pay for scanning it
 
     def _on_signal(self, number: int, _: object) -> None:
-        if number != getattr(signal, "SIGHUP", None) and not self.ready.is_set():
+        if number != _SIGHUP and not self.ready.is_set():
             raise SystemExit(0)  # no cycle runs yet, and the start may be waiting for the store
         self._events.put(number)
 
@@ -123,6 +123,7 @@ class Daemon:
         self._scheduler.add_job(work, "interval", id=key, name=key, seconds=seconds, next_run_time=datetime.now(UTC))
 
     def _lead(self) -> bool:
+        """Take the store's lock, or keep it. Returns whether this daemon has it."""
         with self._lock_guard:
             was_leader, holds = self.is_leader, False
             try:
@@ -218,7 +219,7 @@ class Daemon:
         before = self._monitors
         self.settings = settings
         for name in fresh.keys() & before.keys():
-            fresh[name].succeed(before[name])
+            fresh[name].inherit(before[name])
         self._monitors = {source.name: fresh.get(source.name) or before[source.name] for source in settings.sources}
         for monitor in set(before.values()) - set(self._monitors.values()):
             self._leading.discard(monitor)
@@ -235,8 +236,8 @@ class Daemon:
             log.warning("source %s: %s", monitor.settings.name, error)
 
     def _stop(self, cause: int | MonitorError) -> None:
-        for name in ("SIGTERM", "SIGINT"):
-            signal.signal(getattr(signal, name), signal.SIG_DFL)  # a second signal stops at once
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, signal.SIG_DFL)  # a second signal stops at once
         log.info("stopping")
         self._scheduler.pause()
         for monitor in self._monitors.values():

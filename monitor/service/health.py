@@ -18,8 +18,8 @@ from monitor.store.source_store import SourceHealth, SourceStore
 log = logging.getLogger(__name__)
 
 
-class HealthKeeper:
-    """Holds the source's health and alert, which are ahead of the store's while that cannot be written."""
+class HealthTracker:
+    """Holds the source's health and alert. While the store cannot be written, they are newer than its copy."""
 
     def __init__(self, settings: SourceSettings, notifier: Notifier) -> None:
         self._settings, self._notifier = settings, notifier
@@ -32,14 +32,14 @@ class HealthKeeper:
             self.health, alerts = stored.health, alert_log.read(stored, only_open=True, model="")
             self._alert = next((alert for alert in alerts if alert.key == SOURCE_DOWN.key), None)
 
-    def give_way(self, now: float) -> None:
-        """The store can be read again, and what it holds counts from here on."""
+    def defer_to_store(self, now: float) -> None:
+        """The store works again: resolve the alert that it never got, and go by its copy from here on."""
         if not self._is_saved:
             self._hold(self.resolution(now), now)
             self._is_saved = True
 
     def resolution(self, now: float) -> list[Alert]:
-        """What a successful cycle must save of the alert."""
+        """The alert as resolved, if there is one, for a successful cycle to save."""
         return list(filter(None, [check_source(self._settings, self._alert, 0, "", now)]))
 
     def succeeded(self, health: SourceHealth) -> None:

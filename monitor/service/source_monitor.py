@@ -13,7 +13,7 @@ from monitor.export.gauges import FIRING, firing_lines
 from monitor.export.snapshot import Snapshot
 from monitor.notify.delivery import Notifier
 from monitor.service.cycle import Pipeline
-from monitor.service.health import HealthKeeper
+from monitor.service.health import HealthTracker
 from monitor.source.reader import Source
 from monitor.store import alert_log, last_gauges
 from monitor.store.database import Store
@@ -40,7 +40,7 @@ class Monitor:
         self.settings, self.store, self._notifier, self._show = settings, store, notifier or Notifier(), progress
         self.source = Source(settings)
         self.snapshot = Snapshot(settings, interval)
-        self._health = HealthKeeper(settings, self._notifier)
+        self._health = HealthTracker(settings, self._notifier)
         self._pipeline: Pipeline | None = None  # None where memory may differ from the store
         self.has_worked = False  # with this mapping, in this process or an earlier one
         self._next_saving = 0.0  # of the gauges, by the monotonic clock
@@ -81,7 +81,7 @@ class Monitor:
         pipeline = pipeline or self._new_pipeline()
         pipeline.follow(now)
         self._pipeline = pipeline
-        self._health.give_way(now)
+        self._health.defer_to_store(now)
         self._health.load(pipeline.stored)
         self.snapshot = replace(
             self._health.show(pipeline.show(self.snapshot)), cycle_seconds=self._health.health.seconds or None
@@ -114,7 +114,7 @@ class Monitor:
         self.snapshot = self._health.show(self.snapshot)
         return known
 
-    def succeed(self, other: "Monitor") -> None:
+    def inherit(self, other: "Monitor") -> None:
         """Show what the monitor of an earlier configuration showed, until the first cycle."""
         self.snapshot = replace(other.snapshot, interval=self.snapshot.interval)
 

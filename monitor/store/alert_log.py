@@ -20,8 +20,7 @@ def read(stored: SourceStore, *, only_open: bool, model: str | None = None) -> l
         query = query.where(_A.state.in_(("pending", "firing")))
     if model is not None:
         query = query.where(_A.model == model)
-    with stored.store.connect() as connection:
-        return [Alert(*row) for row in connection.execute(query.order_by(_A.pending_at, _A.model, _A.name, _A.value))]
+    return [Alert(*row) for row in stored.rows(query.order_by(_A.pending_at, _A.model, _A.name, _A.value))]
 
 
 def record(connection: Connection, stored: SourceStore, changes: Iterable[Alert]) -> None:

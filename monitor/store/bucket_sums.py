@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from sqlalchemy import and_, bindparam, func, select
 
-from monitor.metrics.sums import CellKey, Floats, Ints, Label, Series
+from monitor.metrics.sums import CellKey, Floats, Ints, Label, Series, Sums
 from monitor.store import tables
 from monitor.store.cells import TOTAL, Departed, Departure, Restatement, StoredCell, from_sheet, read_losses, to_sheet
 from monitor.store.packing import pack, pack_total
@@ -36,7 +36,6 @@ _BATCH = 1000
 _PARTS = select(_B.bucket, _B.layout_id, _B.parts).where(_OF_MODEL, _IN_RANGE, _B.parts.is_not(None))
 _PARTS_BATCH = _PARTS.order_by(_B.bucket).limit(_BATCH)
 _DROP = tables.buckets.delete().where(_OF_MODEL, _B.bucket == bindparam("at"))
-_TOUCH = tables.models.update().where(_M.id.in_(bindparam("models", expanding=True))).values(revision=bindparam("next"))
 
 
 def cells(stored: SourceStore, start: int, stop: int, models: Iterable[str] | None) -> dict[CellKey, StoredCell]:
@@ -48,7 +47,8 @@ def cells(stored: SourceStore, start: int, stop: int, models: Iterable[str] | No
 
 def cells_at(stored: SourceStore, keys: Collection[CellKey]) -> dict[CellKey, StoredCell]:
     """Those of these cells that are stored."""
-    buckets, alike = defaultdict[int, list[int]](list), defaultdict[tuple[int, ...], list[int]](list)
+    buckets: dict[int, list[int]] = defaultdict(list)  # by model
+    alike: dict[tuple[int, ...], list[int]] = defaultdict(list)  # models that want the same buckets share a query
     for model, bucket in sorted(keys):
         if model in stored.model_ids:
             buckets[stored.model_ids[model]].append(bucket)
@@ -97,10 +97,8 @@ def size(stored: SourceStore) -> tuple[int, float]:
 
 def apply(stored: SourceStore, change: Restatement, labels: Mapping[int, Label], progress: ReadProgress) -> None:
     written = sorted((change.put | change.noted).items())
-    predictions, blobs = (
-        stored.layout.index["predictions"],
-        iter(pack([c.parts for _, c in written if c.parts is not None])),
-    )
+    blobs = iter(pack([cell.parts for _, cell in written if cell.parts is not None]))
+    predictions = stored.layout.index["predictions"]
     with stored.write(progress) as connection:
         stored.register(connection, (model for model, _ in change.put), labels)
         ids, layout_id = stored.model_ids, stored.layout_id(connection)
@@ -116,17 +114,14 @@ def apply(stored: SourceStore, change: Restatement, labels: Mapping[int, Label],
         ]
         if rows:
             connection.exec_driver_sql(stored.store.upsert_text(tables.buckets), rows)
-        touched = list({ids[model] for model, _ in (*change.put, *change.drop)})
-        for at in range(0, len(touched), 10_000):
-            connection.execute(_TOUCH, {"models": touched[at : at + 10_000], "next": stored.revision})
+        stored.mark_changed(connection, (model for model, _ in (*change.put, *change.drop)))
 
 
 def drop_before(stored: SourceStore, bucket: int) -> None:
     with stored.write() as connection:
         dropping = tables.buckets.delete().where(_IN_SOURCE, _B.bucket < bucket)
         if connection.execute(dropping, {"source": stored.source_id}).rowcount:
-            of_source = _M.source_id == stored.source_id
-            connection.execute(tables.models.update().where(of_source).values(revision=stored.revision))
+            stored.mark_changed(connection, stored.model_ids)
 
 
 def _cells(stored: SourceStore, rows: Sequence[Any]) -> dict[CellKey, StoredCell]:
@@ -162,11 +157,14 @@ def _departed_columns(stored: SourceStore, cell: StoredCell) -> tuple[Any, ...]:
     if not cell.departed:
         return None, None, None, None
     live, departures, corrected = cell.departed
-    predictions, joined, pairs = (cell.total - live.total)[
-        [stored.layout.index[n] for n in ("predictions", "joined", "n")]
-    ]
+    kept = Sums(stored.layout, cell.total - live.total)
     matrix = np.concatenate([to_sheet(*live), *(sheet for _, sheet in departures)])
     # Under retention most cells end up wholly departed, and must not take twice the room for it.
     blob = None if np.array_equal(matrix, _all_departed(cell), equal_nan=True) else pack([matrix])[0]
     losses = json.dumps([loss for loss, _ in departures], separators=(",", ":"))
-    return float(pairs) if predictions or joined or pairs else None, corrected or None, losses, blob
+    return (
+        float(kept["n"]) if kept["predictions"] or kept["joined"] or kept["n"] else None,
+        corrected or None,
+        losses,
+        blob,
+    )

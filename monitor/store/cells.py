@@ -10,7 +10,7 @@ import numpy as np
 from monitor.metrics import Catalog
 from monitor.metrics.sums import Cell, CellKey, Floats
 
-# Rows depart from three places. A list of row counts has them in this order.
+# A cell can lose three kinds of rows. A list of row counts has them in this order.
 PREDICTIONS, ACTUALS, LOOK_BACK = range(3)  # the last: rows of other buckets or models that MASE, OWA and rmae rest on
 TOTAL = -1  # heads the total's row in a sheet, where the other rows have their label's number
 
@@ -23,18 +23,20 @@ class Loss(NamedTuple):
     at: float  # when it was seen
     rows: list[float]
     regained: list[float]  # rows that the cell has gained since, and that may be these again
-    hidden: list[float]  # new rows that came in the same read, and so hid as many of these
+    hidden: list[float]  # new rows of the same read, without which the loss would have seemed smaller
     verdict: Verdict | None = None
     is_settled: bool = False  # until then it counts, whatever the verdict
 
 
 class Departure(NamedTuple):
+    """A loss, and the sums of its rows."""
+
     loss: Loss
     sheet: Floats
 
 
 class Departed(NamedTuple):
-    """The two sides of a cell that has lost rows."""
+    """Of a cell that has lost rows: the sums of those that are left, and of those that are gone."""
 
     live: Cell
     departures: tuple[Departure, ...]  # oldest first
@@ -61,8 +63,10 @@ class StoredCell(NamedTuple):
 class Restatement:
     put: dict[CellKey, StoredCell] = field(default_factory=dict)  # cells in which other sums count than before
     drop: list[CellKey] = field(default_factory=list)  # cells in which nothing counts any more
-    noted: dict[CellKey, StoredCell] = field(default_factory=dict)  # cells to store that change no further figure
-    before: Mapping[CellKey, StoredCell] = field(default_factory=dict)  # has each of these that was stored, as it was
+    noted: dict[CellKey, StoredCell] = field(
+        default_factory=dict
+    )  # cells to store, though the same sums count as before
+    before: Mapping[CellKey, StoredCell] = field(default_factory=dict)  # the cells as they were stored
     gains: Mapping[CellKey, Cell] = field(default_factory=dict)  # of cells in `put` that changed by just these sums
 
     def __bool__(self) -> bool:

@@ -16,21 +16,19 @@ from monitor.store.source_store import ReadProgress, SourceStore
 BLOCK = 24  # buckets
 _PAGE = 20_000  # cells
 Blocks = dict[tuple[str, int], Counts]  # by model and block
-_H, _M = tables.histograms.c, tables.models.c
+_H = tables.histograms.c
 
 
 def load_bins(stored: SourceStore) -> Bins:
-    with stored.store.connect() as connection:
-        data = connection.scalar(select(tables.bins.c.bins).where(tables.bins.c.source_id == stored.source_id))
-    return Bins.from_json(data, stored.settings)
+    rows = stored.rows(select(tables.bins.c.bins).where(tables.bins.c.source_id == stored.source_id))
+    return Bins.from_json(rows[0].bins if rows else None, stored.settings)
 
 
 def blocks(stored: SourceStore, models: Collection[str], start: int, stop: int) -> Blocks:
     """The blocks that hold any of the buckets [start, stop), in the order of time."""
     whose = _H.model_id.in_(_ids(stored, models))
     wanted = select(tables.histograms).where(whose, _H.block.between(start // BLOCK, (stop - 1) // BLOCK))
-    with stored.store.connect() as connection:
-        rows, names = connection.execute(wanted.order_by(_H.block)).all(), stored.model_names
+    rows, names = stored.rows(wanted.order_by(_H.block)), stored.model_names
     return {(names[model], block): _unpack(blob) for model, block, blob in rows if names[model] in models}
 
 
@@ -43,8 +41,7 @@ def counts(stored: SourceStore, model: str, start: int, stop: int) -> Counts:
 def edge(stored: SourceStore, model: str, start: int, stop: int, *, newest: bool) -> int | None:
     """The first bucket of the newest, or the oldest, of a model's blocks that hold any of these buckets."""
     wanted = _H.model_id == stored.model_ids[model], _H.block.between(start // BLOCK, (stop - 1) // BLOCK)
-    with stored.store.connect() as connection:
-        block: int | None = connection.scalar(select((func.max if newest else func.min)(_H.block)).where(*wanted))
+    block: int | None = stored.rows(select((func.max if newest else func.min)(_H.block)).where(*wanted))[0][0]
     return None if block is None else block * BLOCK
 
 
@@ -58,8 +55,7 @@ def tallies(
     )
     while start < stop and (first := bucket_sums.edge(stored, start)) is not None:
         start = min(first + 1 + _PAGE // max(len(models), 1), stop)
-        with stored.store.connect() as connection:
-            rows = connection.execute(listed.where(cells.bucket >= first, cells.bucket < start)).all()
+        rows = stored.rows(listed.where(cells.bucket >= first, cells.bucket < start))
         totals = stored.totals([row[2] for row in rows], [row[3] for row in rows])[:, stored.layout.index[name]]
         found: dict[int, dict[str, float]] = defaultdict(dict)
         for (bucket, model, _, _), total in zip(rows, totals.tolist(), strict=True):
@@ -79,23 +75,19 @@ def save(
             )
         if rows:
             connection.exec_driver_sql(stored.store.upsert_text(tables.histograms), rows)
-        ids = list({row[0] for row in rows})
-        for at in range(0, len(ids), 10_000):  # so that a standby loads them again
-            touched = tables.models.update().where(_M.id.in_(ids[at : at + 10_000]))
-            connection.execute(touched.values(revision=stored.revision))
+        stored.mark_changed(connection, (model for model, _ in changed))
 
 
 def drop_before(stored: SourceStore, bucket: int) -> None:
-    of_source = _H.model_id.in_(select(_M.id).where(_M.source_id == stored.source_id))
     with stored.write() as connection:
-        connection.execute(tables.histograms.delete().where(of_source, _H.block < bucket // BLOCK))
+        connection.execute(
+            tables.histograms.delete().where(_H.model_id.in_(stored.own_models), _H.block < bucket // BLOCK)
+        )
 
 
 def _ids(stored: SourceStore, models: Collection[str]) -> list[int] | Select[Any]:
-    """Of these models at least."""
-    if len(models) < 1000:
-        return [stored.model_ids[model] for model in models]
-    return select(_M.id).where(_M.source_id == stored.source_id)
+    """Of these models or, where they are too many to list, of all."""
+    return [stored.model_ids[model] for model in models] if len(models) < 1000 else stored.own_models
 
 
 def _pack(entries: Counts) -> bytes:

@@ -10,14 +10,14 @@ from monitor.store import tables
 from monitor.store.cells import Loss, read_losses
 from monitor.store.source_store import SourceStore
 
-_B, _M = tables.buckets.c, tables.models.c
+_B = tables.buckets.c
 _UNSETTLED = select(_B.model_id, _B.bucket, _B.lost_at).where(_B.lost_at.is_not(None))
 _LISTED = select(*_B["bucket", "layout_id", "total", "predictions_at", "actuals_at", "losses", "departed"])
 _OF_MODEL = _LISTED.where(_B.model_id == bindparam("model"))
 
 
-class Profile(NamedTuple):
-    """A run of one model's cells."""
+class CellRun(NamedTuple):
+    """Consecutive cells of one model, with what is needed to judge their losses."""
 
     buckets: Ints
     live: Floats  # their totals
@@ -48,7 +48,7 @@ def of_model(stored: SourceStore, model: str) -> dict[int, list[Loss]]:
     return {bucket: read_losses(losses) for bucket, losses in stored.rows(query)}
 
 
-def profile(stored: SourceStore, model: str, first: int, last: int, margin: int) -> Profile:
+def cell_run(stored: SourceStore, model: str, first: int, last: int, margin: int) -> CellRun:
     """The cells from `first` to `last`, and `margin` more each way; all older ones if retention took none of those."""
     model_id = stored.model_ids[model]
     earlier = _OF_MODEL.where(_B.bucket < first).order_by(_B.bucket.desc())
@@ -65,12 +65,12 @@ def profile(stored: SourceStore, model: str, first: int, last: int, margin: int)
     for row in (row for row, own in enumerate(losses) if own):
         live[row] = stored.labelled(layouts[row], [departed[row]])[0][0, 1:] if departed[row] else 0
     times = np.nan_to_num(np.array(filled_at, dtype=np.float64).T)
-    return Profile(np.array(buckets), live, times, list(map(read_losses, losses)))
+    return CellRun(np.array(buckets), live, times, list(map(read_losses, losses)))
 
 
 def departed_spans(stored: SourceStore, model: str | None = None) -> list[DepartedSpan]:
     """For one model or for all together, oldest first. Spans of a kind are joined across gaps of up to a window."""
-    models = select(_M.id).where(_M.source_id == stored.source_id, *([] if model is None else [_M.name == model]))
+    models = stored.own_models if model is None else stored.own_models.where(tables.models.c.name == model)
     query = select(_B.bucket, func.sum(_B.kept), func.sum(_B.corrected)).where(_B.model_id.in_(models))
     query = query.where(or_(_B.kept.is_not(None), _B.corrected.is_not(None))).group_by(_B.bucket).order_by(_B.bucket)
     rows, grid, spans = stored.rows(query), stored.settings.grid, []

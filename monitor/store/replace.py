@@ -1,7 +1,5 @@
 """Swapping a source's sums for ones that were read anew under another name."""
 
-from sqlalchemy import select
-
 from monitor.store import tables
 from monitor.store.source_store import SourceStore
 
@@ -11,9 +9,8 @@ STAGING = "\N{UNIT SEPARATOR}rebuilding"  # after a source's name, while it is b
 def discard(stored: SourceStore) -> None:
     """Remove a source with all that is stored of it."""
     with stored.store.connect() as connection:
-        models = select(tables.models.c.id).where(tables.models.c.source_id == stored.source_id)
         for table in (tables.buckets, tables.histograms, tables.reports):
-            connection.execute(table.delete().where(table.c.model_id.in_(models)))
+            connection.execute(table.delete().where(table.c.model_id.in_(stored.own_models)))
         for table in (tables.models, tables.labels, tables.bins, tables.gauges, tables.alerts):
             connection.execute(table.delete().where(table.c.source_id == stored.source_id))
         connection.execute(tables.sources.delete().where(tables.sources.c.id == stored.source_id))

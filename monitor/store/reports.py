@@ -44,12 +44,10 @@ def record(connection: Connection, stored: SourceStore, windows: Mapping[str, tu
 
 def read(stored: SourceStore, model: str, window: str) -> Reported:
     query = select(_R.window_start, _R.window_end, _R.reported_at, _R.layout_id, _R.total).order_by(_R.window_end)
-    with stored.store.connect() as connection:
-        rows = connection.execute(query.where(_R.model_id == stored.model_ids[model], _R.window_name == window)).all()
+    rows = stored.rows(query.where(_R.model_id == stored.model_ids[model], _R.window_name == window))
     starts, ends, times, layouts, blobs = zip(*rows, strict=True) if rows else ((),) * 5
     return Reported(np.array(starts), np.array(ends), np.array(times), stored.totals(layouts, blobs))
 
 
 def drop_before(connection: Connection, stored: SourceStore, instant: float) -> None:
-    models = select(tables.models.c.id).where(tables.models.c.source_id == stored.source_id)
-    connection.execute(tables.reports.delete().where(_R.model_id.in_(models), _R.window_end <= instant))
+    connection.execute(tables.reports.delete().where(_R.model_id.in_(stored.own_models), _R.window_end <= instant))

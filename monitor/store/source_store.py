@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import Any
 
 import numpy as np
-from sqlalchemy import Connection, Executable, bindparam, select
+from sqlalchemy import Connection, Executable, Select, bindparam, select
 
 from monitor.alerts.evaluation import DetectorState
 from monitor.base.errors import ConfigError
@@ -23,23 +23,27 @@ _SAVE_STATE = (
     .where(tables.sources.c.id == bindparam("source"), tables.sources.c.revision == bindparam("known"))
     .values(revision=tables.sources.c.revision + 1, state=bindparam("next_state"))
 )
-_SAVE_MEMORY = tables.models.update().where(tables.models.c.id == bindparam("model")).values(memory=bindparam("next"))
+_M = tables.models.c
+_SAVE_MEMORY = tables.models.update().where(_M.id == bindparam("model")).values(memory=bindparam("next"))
+_MARK_CHANGED = (
+    tables.models.update().where(_M.id.in_(bindparam("models", expanding=True))).values(revision=bindparam("next"))
+)
 
 
 @dataclass
 class ReadProgress:
     """How far the source has been read. The updater keeps the current one."""
 
-    grid: str = ""  # the signatures of the settings that the sums were made with
+    grid: str = ""  # this and `mapping`: the signatures of the settings that the sums were made with
     mapping: str = ""
     cursors: dict[str, Any] = field(default_factory=dict)
     files: dict[str, Any] = field(default_factory=dict)  # a fingerprint of the files last read
     unread_before: int | None = None  # during a full read, which goes from new to old, the oldest bucket done
     remapped: bool = False  # whether that read replaces sums of another mapping
     held_rows: list[str] = field(default_factory=list)  # the tables that have ever been seen with rows
-    audit_from: int | None = None
-    audit_span: int = 1
-    seconds_per_bucket: float = 0
+    audit_from: int | None = None  # the next bucket to audit
+    audit_span: int = 1  # how many to audit with one read
+    seconds_per_bucket: float = 0  # this and `overhead`: the `ReadCost` as last learnt
     overhead: float | None = None
     kept_from: int | None = None  # older buckets are past `keep`
     seen: dict[str, Any] = field(default_factory=dict)  # per `arrived` column, a stamp above which no row has been read
@@ -69,8 +73,8 @@ class SourceStore:
         self.source_id: int | None = None
         self.revision, self.progress, self.health = 0, ReadProgress(), SourceHealth()
         self.model_ids: dict[str, int] = {}
+        self.model_names: dict[int, str] = {}
         self.labels: dict[int, Label] = {}
-        self._names: dict[int, str] = {}
         self._layouts: dict[int, tuple[tuple[str, ...], bool]] = {}  # the sums' names, and whether parts are packed
         self._absent = absent_sums(settings.catalog)
         self._layout_id: int | None = None
@@ -90,33 +94,30 @@ class SourceStore:
         return self.progress.mapping == mapping_signature(self.settings) and self.progress.unread_before is None
 
     @property
-    def model_names(self) -> dict[int, str]:
-        if len(self._names) != len(self.model_ids):
-            self._names = {model_id: name for name, model_id in self.model_ids.items()}
-        return self._names
+    def own_models(self) -> Select[Any]:
+        """The ids of the source's models, for a subquery."""
+        return select(_M.id).where(_M.source_id == self.source_id)
 
     def reload(self) -> list[str]:
         """Catch up with another process's writes. Returns the models whose sums have changed."""
-        sources, models, labels = tables.sources.c, tables.models.c, tables.labels.c
-        with self.store.connect() as connection:
-            row = connection.execute(select(tables.sources).where(sources.name == self.name)).first()
+        with self.store.connect():
+            row = next(iter(self.rows(select(tables.sources).where(tables.sources.c.name == self.name))), None)
             if row is None or (row.id, row.revision) == (self.source_id, self.revision):
                 return []
             known, self.source_id, self.revision, state = self.revision, row.id, row.revision, dict(row.state)
             self.health = SourceHealth(**{name: state.pop(name) for name in vars(self.health) if name in state})
             self.progress = ReadProgress(**state)
-            listed = connection.execute(
-                select(models.name, models.id, models.revision).where(models.source_id == row.id)
-            )
-            found = listed.all()
-            self.model_ids = {model.name: model.id for model in found}
-            values = connection.execute(select(tables.labels).where(labels.source_id == row.id))
-            self.labels = {label.number: Label(label.breakdown, label.value) for label in values}
-            self._load_layouts(connection)
-        for names, _ in [] if self.progress.sums else self._layouts.values():
-            if self.progress.mapping == signature_in_format_0001(self.settings, names):
-                self.progress.mapping, self.progress.sums = mapping_signature(self.settings), list(names)
-        return [model.name for model in found if model.revision > known]
+            models = self.rows(select(_M.name, _M.id, _M.revision).where(_M.source_id == row.id))
+            self.model_ids = {model.name: model.id for model in models}
+            self.model_names = {model.id: model.name for model in models}
+            labels = self.rows(select(tables.labels).where(tables.labels.c.source_id == row.id))
+            self.labels = {label.number: Label(label.breakdown, label.value) for label in labels}
+            self._load_layouts()
+        if not self.progress.sums:  # last written in format 0001, whose signature also covers the sums' names
+            for names, _ in self._layouts.values():
+                if self.progress.mapping == signature_in_format_0001(self.settings, names):
+                    self.progress.mapping, self.progress.sums = mapping_signature(self.settings), list(names)
+        return [model.name for model in models if model.revision > known]
 
     @contextmanager
     def write(self, progress: ReadProgress | None = None, health: SourceHealth | None = None) -> Iterator[Connection]:
@@ -144,21 +145,26 @@ class SourceStore:
 
     def register(self, connection: Connection, models: Iterable[str], labels: Mapping[int, Label]) -> None:
         if new_models := sorted(set(models) - self.model_ids.keys()):
-            blank = {"source_id": self.source_id, "revision": 0, "memory": dict[str, Any]()}
-            rows = [{**blank, "name": name} for name in new_models]
-            insert = tables.models.insert().returning(tables.models.c.name, tables.models.c.id)
-            self.model_ids |= {name: model_id for name, model_id in connection.execute(insert, rows)}  # noqa: C416
+            rows = [
+                {"source_id": self.source_id, "revision": 0, "memory": DetectorState(), "name": name}
+                for name in new_models
+            ]
+            for name, model_id in connection.execute(tables.models.insert().returning(_M.name, _M.id), rows):
+                self.model_ids[name], self.model_names[model_id] = model_id, name
         if new_labels := {number: label for number, label in labels.items() if number not in self.labels}:
             rows = [{"source_id": self.source_id, "number": n, **label._asdict()} for n, label in new_labels.items()]
             connection.execute(tables.labels.insert(), rows)
             self.labels = self.labels | new_labels
 
+    def mark_changed(self, connection: Connection, models: Iterable[str]) -> None:
+        """So that a standby loads these models again."""
+        ids = [self.model_ids[model] for model in set(models)]
+        for at in range(0, len(ids), 10_000):  # SQLite limits a statement's parameters
+            connection.execute(_MARK_CHANGED, {"models": ids[at : at + 10_000], "next": self.revision})
+
     def detector_states(self, only: str | None = None) -> dict[str, DetectorState]:
-        models = tables.models.c
-        chosen = models.source_id == self.source_id if only is None else models.id == self.model_ids[only]
-        with self.store.connect() as connection:
-            rows = connection.execute(select(models.name, models.memory).where(chosen))
-            return {row.name: row.memory for row in rows}
+        chosen = _M.source_id == self.source_id if only is None else _M.id == self.model_ids[only]
+        return dict(self.rows(select(_M.name, _M.memory).where(chosen)))
 
     def save_detector_states(self, connection: Connection, states: Mapping[str, DetectorState]) -> None:
         if states:
@@ -196,21 +202,16 @@ class SourceStore:
     def _in_todays_layout(self, stored: Floats, names: tuple[str, ...], raw: bool) -> Floats:
         if names == self.layout.names:
             return stored
-        head = stored.shape[1] - len(names)
-        sums = np.column_stack((stored[:, :head], np.tile(self._absent, (len(stored), 1)) + (np.nan if raw else 0)))
-        shared = [name for name in names if name in self.layout.index]
-        sums[:, [head + self.layout.index[name] for name in shared]] = stored[
-            :, [head + names.index(n) for n in shared]
-        ]
-        return sums
+        head, shared = stored.shape[1] - len(names), [name for name in names if name in self.layout.index]
+        sums = np.full((len(stored), len(self._absent)), np.nan if raw else self._absent)
+        sums[:, [self.layout.index[name] for name in shared]] = stored[:, [head + names.index(name) for name in shared]]
+        return np.column_stack((stored[:, :head], sums))
 
     def _layout(self, layout_id: int) -> tuple[tuple[str, ...], bool]:
-        if layout_id not in self._layouts:
-            with self.store.connect() as connection:
-                self._load_layouts(connection)
+        if layout_id not in self._layouts:  # another process has just added it
+            self._load_layouts()
         return self._layouts[layout_id]
 
-    def _load_layouts(self, connection: Connection) -> None:
-        rows = connection.execute(select(tables.layouts))
-        self._layouts = {row.id: (tuple(row.names), bool(row.is_packed)) for row in rows}
+    def _load_layouts(self) -> None:
+        self._layouts = {row.id: (tuple(row.names), bool(row.is_packed)) for row in self.rows(select(tables.layouts))}
         self._layout_id = next((key for key, kept in self._layouts.items() if kept == (self.layout.names, True)), None)

@@ -22,7 +22,7 @@ from monitor.sync.sheets import Sheets, ratio
 
 
 class RowChange(NamedTuple):
-    """What happened to a cell's rows between two reads. Each array has a count for each place that rows depart from."""
+    """What happened to a cell's rows between two reads. Each array counts predictions, actuals and look-back rows."""
 
     lost: Floats
     new: Floats  # surely never seen before
@@ -75,7 +75,7 @@ def after_return(
 
 
 def still_gone(loss: Loss) -> Floats:
-    """For each place, the share of the lost rows that has not returned.
+    """The share of the lost predictions, actuals and look-back rows that has not returned.
 
     A few gained rows are stragglers, while half as many as were lost are a reload or a restore. Late actuals are
     common, though, so long after a loss of actuals alone it takes about as many as were lost.
@@ -123,7 +123,7 @@ def after_verdicts(sheets: Sheets, departures: Sequence[Departure], losses: Sequ
     found: list[Departure] = []
     for (was, sheet), loss in zip(departures, losses, strict=True):
         if loss.is_settled and not was.is_settled and loss.verdict != "retention":
-            # What had taken the place of older sums is itself gone, so those count again.
+            # The rows that seemed to bring older departed ones back are gone again, so the older sums count again.
             found = [
                 Departure(old._replace(regained=np.maximum(np.subtract(old.regained, loss.rows), 0).tolist()), sums)
                 for old, sums in found

@@ -2,11 +2,11 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
-from monitor.metrics.cells import add_cells, merge_labelled
+from monitor.metrics.cells import add_cells, group_rows, merge_labelled
 from monitor.metrics.sums import Cell, CellKey, Label
 from monitor.source.reader import Source
 from monitor.source.schema.names import MODEL, OTHER, label_number, limit_of
@@ -52,12 +52,13 @@ class NameLimits:
         return cells, labels
 
     def _note_crowd(self) -> None:
-        """A read of a few models would give only a part of `(other)`, so stop those well before the limit."""
+        """Only a read of all models gives the sums of `(other)`, so ask for such reads well before the limit."""
         self._source.may_merge_models = len(self._stored.model_ids) > limit_of(self._settings, MODEL).most // 2
 
     def _left_out(self, breakdown: str, cells: Cells, labels: Labels) -> set[str]:
+        """The names in these cells for which there is no room."""
         if breakdown not in self._spans:
-            self._spans[breakdown] = dict(self._stored_spans(breakdown))
+            self._spans[breakdown] = self._stored_spans(breakdown)
         spans, limit, reach = self._spans[breakdown], limit_of(self._settings, breakdown), self._settings.longest
         oldest, left_out = self._stored.progress.kept_from or self._settings.grid.first, set[str]()
         for bucket, sizes in sorted(self._sizes(breakdown, cells, labels).items()):
@@ -85,24 +86,20 @@ class NameLimits:
                         sizes[bucket][labels[number].value] += count
         return sizes
 
-    def _stored_spans(self, breakdown: str) -> Iterator[tuple[str, tuple[int, int]]]:
-        stored, grid = self._stored, self._settings.grid
-        spans: dict[int, tuple[int, int]] = {}
+    def _stored_spans(self, breakdown: str) -> dict[str, tuple[int, int]]:
+        stored, grid, spans = self._stored, self._settings.grid, dict[str, tuple[int, int]]()
         for model in stored.model_ids:
             if breakdown == MODEL:
                 buckets = bucket_sums.series(stored, model, grid.first, grid.last).buckets.tolist() or [grid.first - 1]
-                yield from [(model, (buckets[0], buckets[-1]))] if model != OTHER else []
+                spans[model] = buckets[0], buckets[-1]
                 continue
             for at, rows in bucket_sums.parts(stored, model, grid.first, grid.last):
-                numbers = rows[:, 0].astype(np.int64)
-                unique, firsts = np.unique(numbers, return_index=True)
-                lasts = at[::-1][np.unique(numbers[::-1], return_index=True)[1]]
-                for number, first, last in zip(unique.tolist(), at[firsts].tolist(), lasts.tolist(), strict=True):
-                    known = spans.get(number, (first, last))
-                    spans[number] = min(known[0], first), max(known[1], last)
-        for number, span in spans.items():
-            if (label := stored.labels[number]).breakdown == breakdown and label.value != OTHER:
-                yield label.value, span
+                order, starts = group_rows(rows[:, 0])
+                for first, last in zip(order[starts], order[np.append(starts[1:], len(order)) - 1], strict=True):
+                    if (label := stored.labels[int(rows[first, 0])]).breakdown == breakdown:
+                        known = spans.get(label.value, (at[first], at[last]))
+                        spans[label.value] = min(known[0], at[first]), max(known[1], at[last])
+        return {name: span for name, span in spans.items() if name != OTHER}
 
     def _merge_models(self, cells: Cells, gone: set[str]) -> Cells:
         merged: Cells = {}

@@ -1,6 +1,7 @@
 """Deciding whether the sums of rows that have vanished from the source still count."""
 
 import logging
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -12,7 +13,7 @@ from monitor.source.pairing.seasons import season_reach
 from monitor.source.queries.training import oldest_training_bucket
 from monitor.store import bucket_sums, losses
 from monitor.store.cells import Loss, Restatement
-from monitor.store.losses import Profile
+from monitor.store.losses import CellRun
 from monitor.sync import departures, verdicts
 from monitor.sync.copier import Copier
 from monitor.sync.restate import enter
@@ -21,11 +22,11 @@ log = logging.getLogger(__name__)
 LOSS_SECONDS = 15 * 60
 _MARGIN, _NEAR = 200, 24  # in cells, each way from a loss: what is judged with it, and what is first read again
 _BATCH = 5000
-Unsettled = dict[str, dict[int, float]]
+Unsettled = dict[str, dict[int, float]]  # by model and bucket, when the loss was seen
 
 
 class Losses:
-    """Holds nothing between cycles: losses and verdicts are stored with their cells."""
+    """Judges a source's losses. It holds no state: losses and verdicts are stored with their cells."""
 
     def __init__(self, copier: Copier) -> None:
         self._copier, self._stored, self._sheets = copier, copier.stored, copier.sheets
@@ -51,12 +52,9 @@ class Losses:
         """Judge the models that have a loss which has lasted. Returns the number of buckets that this corrects."""
         self._follow_final_after()
         progress = self._progress
-        due = now if at_once or progress.remapped else now - LOSS_SECONDS
-        found = {m: own for m, own in losses.unsettled(self._stored).items() if min(own.values()) <= due or at_once}
-        repairs = 0
-        if found:
-            found = found if has_read_all else self._read_around(found, now)
-            repairs = self._judge(found, now, float("inf") if at_once else due)
+        due = math.inf if at_once else now if progress.remapped else now - LOSS_SECONDS
+        found = {model: own for model, own in losses.unsettled(self._stored).items() if min(own.values()) <= due}
+        repairs = self._judge(found if has_read_all else self._read_around(found, now), now, due) if found else 0
         repairs, progress.remapped = 0 if progress.remapped else repairs, False
         return repairs
 
@@ -66,7 +64,7 @@ class Losses:
         while growing:
             wanted = set[CellKey]()
             for model, own in growing.items():
-                buckets = self._profile(model, own).buckets
+                buckets = self._cells_around(model, own).buckets
                 is_near = np.zeros(len(buckets), dtype=bool)
                 for row in buckets.searchsorted(list(own)).tolist():
                     is_near[max(0, row - near) : row + near + 1] = True
@@ -86,12 +84,12 @@ class Losses:
             present = min(bucket_sums.edge(self._stored, grid.first, newest=True) or 0, grid.bucket(now)) - 1
         looking_back = []
         for model in sorted(found, key=lambda model: -max(found[model])):
-            profile = self._profile(model, found[model])
+            cells = self._cells_around(model, found[model])
             known = verdicts.SourceFacts(now, grid.covering(4 * 3600), present, progress.purged_to, progress.remapped)
-            decided, purged_to = verdicts.decide(self._sheets, profile, known)
+            decided, purged_to = verdicts.decide(self._sheets, cells, known)
             progress.purged_to = max((b for b in (purged_to, progress.purged_to) if b is not None), default=None)
             if any(loss.verdict is None for own in decided.values() for loss in own):
-                looking_back.append((model, int(profile.buckets[0]), decided))
+                looking_back.append((model, int(cells.buckets[0]), decided))
             else:
                 repairs += self._store(model, decided, due)
         for model, oldest, decided in looking_back:
@@ -130,11 +128,12 @@ class Losses:
         return repairs
 
     def _follow_final_after(self) -> None:
+        """Count the departed sums again if the setting has changed."""
         final_after = self._settings.final_after
         if (seconds := final_after.seconds if final_after else None) != self._progress.final_after:
             for model in self._stored.model_ids:
-                self._store(model, losses.of_model(self._stored, model), -float("inf"))
+                self._store(model, losses.of_model(self._stored, model), -math.inf)
             self._progress.final_after = seconds
 
-    def _profile(self, model: str, buckets: Mapping[int, float]) -> Profile:
-        return losses.profile(self._stored, model, min(buckets), max(buckets), _MARGIN)
+    def _cells_around(self, model: str, buckets: Mapping[int, float]) -> CellRun:
+        return losses.cell_run(self._stored, model, min(buckets), max(buckets), _MARGIN)

@@ -21,7 +21,7 @@ class ReadContext:
 
     now: float
     final_at: Callable[[int], float]  # when a bucket passes `final_after`
-    is_backlog: bool = False  # its rows have not just come: it is a first read, or one with other settings
+    is_backlog: bool = False  # a first read, or one with other settings: its rows may have come long ago
     is_remapping: bool = False
     holds_scales: bool = False  # a change of a series' scale is due to lost rows, so stored MASE terms stay
 
@@ -96,24 +96,11 @@ def enter(layout: Layout, change: Restatement, key: CellKey, old: StoredCell, ne
 def _row_change(
     sheets: Sheets, before: Floats, after: Floats, newcomers: Newcomers | None, context: ReadContext
 ) -> RowChange:
-    """A row with a new stamp may be new, revised or back, so it is taken for new only where that is clear."""
     had, has = sheets.rows(before), sheets.rows(after)
-    new, stamped = np.zeros(3), np.full(3, np.inf)
+    new, stamped = np.zeros(3), np.full(3, np.inf)  # where stamps tell nothing, any row may have a new one
     if newcomers:
-        new[:LOOK_BACK], stamped[:LOOK_BACK] = newcomers.new or (0, 0), newcomers.stamped
+        new, stamped[:LOOK_BACK] = _surely_new(had, has, newcomers), newcomers.stamped
         stamped[LOOK_BACK] = np.inf if any(newcomers.stamped) else 0
-        if (
-            newcomers.new is None
-            and newcomers.has_own_actuals
-            and min(newcomers.stamped) < max((had - has)[:LOOK_BACK])
-        ):
-            # A revision stamps one table, and a reload replaces most of what it takes. So these are new pairs.
-            new[:LOOK_BACK] = min(newcomers.stamped)
-        # Where no older row is left, a few rows are stragglers, and about as many as before are a reload.
-        is_all_stamped, are_few = (stamped >= has) & (had > 0), 2 * has < had
-        are_stragglers = is_all_stamped & are_few & [newcomers.new is None, newcomers.has_own_actuals, False]
-        new = np.where(is_all_stamped & ~are_few, 0, np.where(are_stragglers, has, np.minimum(new, has)))
-        new[LOOK_BACK] = has[LOOK_BACK] * new[ACTUALS] // max(has[ACTUALS], 1)
     lost, gained = np.maximum(had - has + new, 0), np.maximum(has - new - had, 0)
     if sheets.shared:  # a pair that is no longer scored shares nothing with the benchmark either
         unscored = before[sheets.index["n"]] - after[sheets.index["n"]] - lost[ACTUALS]
@@ -121,6 +108,20 @@ def _row_change(
     unsure = np.minimum(gained, np.maximum(stamped - new, 0))
     is_all = not context.is_remapping and not (newcomers and any(newcomers.stamped))
     return RowChange(lost, new, gained - unsure, unsure, is_all)
+
+
+def _surely_new(had: Floats, has: Floats, newcomers: Newcomers) -> Floats:
+    """A row with a new stamp may be new, revised or back, so it is taken for new only where that is clear."""
+    before, after, stamped = had[:LOOK_BACK], has[:LOOK_BACK], np.array(newcomers.stamped)
+    new = np.minimum(newcomers.new or 0, after)
+    # A revision stamps only one table, and a reload brings back most of what it takes. So these are new pairs.
+    if newcomers.new is None and newcomers.has_own_actuals and stamped.min() < (before - after).max():
+        new = np.minimum(stamped.min(), after)
+    # Where no older row is left, about as many rows as before are a reload, and a few are late ones.
+    is_all_stamped, are_few = (stamped >= after) & (before > 0), 2 * after < before
+    are_late = is_all_stamped & are_few & [newcomers.new is None, newcomers.has_own_actuals]
+    new = np.where(is_all_stamped & ~are_few, 0, np.where(are_late, after, new))
+    return np.append(new, has[LOOK_BACK] * new[ACTUALS] // max(has[ACTUALS], 1))
 
 
 def _only_scales_differ(sheets: Sheets, before: Cell, after: Cell) -> bool:

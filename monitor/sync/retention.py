@@ -1,7 +1,8 @@
 """Telling retention from corrections, by where in a model's history one table has lost rows. Pure.
 
 Retention takes rows from the old end up to some age, and none after it. Every array has an entry for each bucket in
-which the table had rows, oldest first.
+which the table had rows, oldest first. A "hit" is a bucket that has lost rows, a "gap" is a run of buckets between
+hits, and the "front" is the newest bucket that retention has reached before.
 """
 
 from dataclasses import dataclass, replace
@@ -12,11 +13,13 @@ import numpy as np
 from monitor.metrics.sums import Bools, Floats, Ints
 
 EMPTIED = 0.75  # a bucket that has lost this share holds only stragglers
-_PATTERN = 6  # gaps of about one length, to show that a tenant's rows are sparse; half as many if they are tiny
+_PATTERN = 6  # so many gaps of about one length show a sparse tenant; half as many do, if each is one bucket
 
 
 @dataclass(frozen=True)
-class Rows:
+class RowCounts:
+    """One table's rows of one model, by bucket."""
+
     live: Floats
     kept: Floats  # taken by retention earlier, and not back since
     lost: Floats  # to be decided
@@ -29,7 +32,7 @@ class Rows:
         return np.maximum(self.live + self.kept + self.lost, 1e-9)
 
 
-def purged(rows: Rows) -> Bools:
+def purged(rows: RowCounts) -> Bools:
     """The buckets whose loss is retention."""
     if not rows.lost.any():
         return rows.lost > 0
@@ -45,7 +48,7 @@ def purged(rows: Rows) -> Bools:
     return found
 
 
-def purged_after_all(rows: Rows, found: Bools, corrected: Floats, is_recent: Bools) -> Bools:
+def purged_after_all(rows: RowCounts, found: Bools, corrected: Floats, is_recent: Bools) -> Bools:
     """The buckets in which this loss, or an earlier correction, proves to be retention when the two are seen together.
 
     A purge may start at its new end, or go on behind some buckets that it spares, and look like a correction at first.
@@ -59,7 +62,7 @@ def purged_after_all(rows: Rows, found: Bools, corrected: Floats, is_recent: Boo
     return together & (np.arange(len(found)) > max(np.flatnonzero(found).max(initial=-1), _front(rows)))
 
 
-def is_undone_backfill(rows: Rows, found: Bools, came_late: Bools) -> bool:
+def is_undone_backfill(rows: RowCounts, found: Bools, came_late: Bools) -> bool:
     """Whether all that looks like retention came late: within the last day, and after the rows that now follow it."""
     is_backfill = came_late & (rows.lost >= rows.live)
     if not (found & is_backfill).any():
@@ -69,15 +72,15 @@ def is_undone_backfill(rows: Rows, found: Bools, came_late: Bools) -> bool:
     return bool((is_backfill | is_shared)[found].all())
 
 
-def _front(rows: Rows) -> int:
+def _front(rows: RowCounts) -> int:
     return int(np.flatnonzero(rows.was_purged).max(initial=-1))
 
 
-def _reach_from_front(rows: Rows, is_lost: Bools) -> int:
+def _reach_from_front(rows: RowCounts, is_lost: Bools) -> int:
     return _reach(rows, is_lost | rows.was_purged, _front(rows))
 
 
-def _reach(rows: Rows, is_hit: Bools, known: int) -> int:
+def _reach(rows: RowCounts, is_hit: Bools, known: int) -> int:
     """The last of the hit buckets that follow one another from the old end, or from the bucket `known`. Else -1."""
     at = np.flatnonzero(is_hit)
     gaps = np.diff(at, prepend=-1, append=len(is_hit)) - 1  # before each hit, and after the last
@@ -108,7 +111,7 @@ def _end_of_pattern(gaps: Ints) -> int | None:
     return longest - 1 if recurs and gaps[longest] > 2 * before[-1] else None
 
 
-def _is_share_of_old_rows(rows: Rows, at: Ints) -> bool:
+def _is_share_of_old_rows(rows: RowCounts, at: Ints) -> bool:
     """Whether a purge of some of the old rows explains the hits `at`, having missed the other old buckets by chance.
 
     Each gap before a hit must be likely. It must be unlikely that a delete from all of history spared the new end.
@@ -124,8 +127,8 @@ def _is_share_of_old_rows(rows: Rows, at: Ints) -> bool:
     return bool(gone >= old_rows / 30 and is_even and old_share ** (gone - 1) < (1 - old_share) ** 2 / 2)
 
 
-def _share_lost_everywhere(rows: Rows, share: Floats, reach: int) -> float:
-    """A share above any that is explained by losses that go on to the new end; 0 if there are none such."""
+def _share_lost_everywhere(rows: RowCounts, share: Floats, reach: int) -> float:
+    """Where losses go on to the new end, the most that this delete may have taken of one bucket. Else 0."""
     at, count = np.flatnonzero(share), len(share)
     tail, is_emptied = count - 1 - reach, rows.live[reach] <= (1 - EMPTIED) * rows.had[reach]
     if reach >= 0 and tail < rows.spared and not (is_emptied and (tail or rows.has_ended)):
@@ -139,7 +142,7 @@ def _share_lost_everywhere(rows: Rows, share: Floats, reach: int) -> float:
 
 
 def _could_go_on(at: Ints, reach: int, count: int) -> bool:
-    """Whether the hits after `reach` are scattered to the new end, and so densely that those before could be chance."""
+    """Whether hits go on after `reach` to the new end, so densely that those before may be part of the same delete."""
     later = at[at > reach]
     if len(later) < 3:
         return 2 * len(later) >= max(count - 1 - reach, 1)

@@ -8,7 +8,7 @@ import numpy as np
 from monitor.base.times import DAY
 from monitor.metrics.sums import Bools, Floats
 from monitor.store.cells import ACTUALS, LOOK_BACK, PREDICTIONS, Loss, Verdict
-from monitor.store.losses import Profile
+from monitor.store.losses import CellRun
 from monitor.sync import retention
 from monitor.sync.departures import still_gone
 from monitor.sync.sheets import Sheets
@@ -21,18 +21,18 @@ class SourceFacts:
     now: float
     spared: int  # buckets: retention keeps at least so many
     present: int  # a model that has rows in this bucket or later is in use
-    purged_to: int | None
-    is_remapping: bool
+    purged_to: int | None  # the newest bucket that retention has reached in any model
+    is_remapping: bool  # rows have vanished because the settings changed
 
 
-def decide(sheets: Sheets, profile: Profile, facts: SourceFacts) -> tuple[dict[int, list[Loss]], int | None]:
+def decide(sheets: Sheets, cells: CellRun, facts: SourceFacts) -> tuple[dict[int, list[Loss]], int | None]:
     """The losses of each bucket that has something to settle, and the newest bucket that retention has now reached.
 
     A loss of nothing but rows that the cell looks back to gets no verdict here.
     """
-    by_table = [_judge(sheets, profile, facts, table) for table in (PREDICTIONS, ACTUALS)]
+    by_table = [_judge(sheets, cells, facts, table) for table in (PREDICTIONS, ACTUALS)]
     is_purged, is_backfill, is_revived = (first | second for first, second in zip(*by_table, strict=True))
-    is_purged |= is_backfill & is_purged.any()  # it has not vanished alone
+    is_purged |= is_backfill & is_purged.any()  # a backfill that goes with older rows was purged like them
     otherwise: Verdict = "remapping" if facts.is_remapping else "correction"
 
     def judged(loss: Loss, row: int) -> Loss:
@@ -43,52 +43,53 @@ def decide(sheets: Sheets, profile: Profile, facts: SourceFacts) -> tuple[dict[i
         return loss._replace(verdict="retention" if is_purged[row] else "backfill" if is_backfill[row] else otherwise)
 
     decided = {
-        int(profile.buckets[row]): [judged(loss, row) for loss in own]
-        for row, own in enumerate(profile.losses)
+        int(cells.buckets[row]): [judged(loss, row) for loss in own]
+        for row, own in enumerate(cells.losses)
         if is_revived[row] or not all(loss.is_settled for loss in own)
     }
-    return decided, int(profile.buckets[is_purged][-1]) if is_purged.any() else None
+    return decided, int(cells.buckets[is_purged][-1]) if is_purged.any() else None
 
 
-def _judge(sheets: Sheets, profile: Profile, facts: SourceFacts, table: int) -> tuple[Bools, Bools, Bools]:
+def _judge(sheets: Sheets, cells: CellRun, facts: SourceFacts, table: int) -> tuple[Bools, Bools, Bools]:
     """Per cell: whether this table's loss is retention, or an undone backfill, and whether corrections count now."""
 
     def rows_of(wanted: Callable[[Loss], object], *, net: bool = True) -> Floats:
+        """Per cell, the rows of these losses; with `net`, less those that are back."""
         return np.array(
             [
                 sum(loss.rows[table] * (still_gone(loss)[table] if net else 1) for loss in own if wanted(loss))
-                for own in profile.losses
+                for own in cells.losses
             ],
             dtype=np.float64,
         )
 
-    nothing = np.zeros(len(profile.buckets), dtype=bool)
+    nothing = np.zeros(len(cells.buckets), dtype=bool)
     lost = rows_of(lambda loss: not loss.verdict, net=False)
     if not lost.any():
         return nothing, nothing, nothing
     kept = rows_of(lambda loss: loss.verdict == "retention")
     corrected = rows_of(lambda loss: loss.verdict == "correction")
-    live, filled_at = sheets.rows(profile.live)[:, table], profile.filled_at[:, table]
+    live, filled_at = sheets.rows(cells.live)[:, table], cells.filled_at[:, table]
     if table == ACTUALS:  # those that `missing` fills in are no rows that a purge could have taken
-        filled = live * (profile.live[:, sheets.index["joined"]] == 0)
+        filled = live * (cells.live[:, sheets.index["joined"]] == 0)
         live, lost = live - filled, lost + filled * (lost > 0)
     # A bucket that has been filled only since the loss says nothing of how far the loss went.
-    since = min(loss.at for own in profile.losses for loss in own if not loss.verdict)
+    since = min(loss.at for own in cells.losses for loss in own if not loss.verdict)
     last = np.flatnonzero((lost > 0) | ((live > 0) & (filled_at < since))).max()
-    has_ended = profile.buckets[last] < facts.present or live[last + 1 :].any()
-    is_overtaken = facts.purged_to is not None and profile.buckets[last] <= facts.purged_to
+    has_ended = cells.buckets[last] < facts.present or live[last + 1 :].any()
+    is_overtaken = facts.purged_to is not None and cells.buckets[last] <= facts.purged_to
     was_purged = rows_of(lambda loss: loss.verdict == "retention", net=False) > 0
 
-    def among(held: Bools) -> tuple[retention.Rows, Bools]:
+    def among(held: Bools) -> tuple[retention.RowCounts, Bools]:
         held = held & (np.arange(len(held)) <= last)
         spared = 0 if is_overtaken else max(2, min(facts.spared, held.sum() // 10))
-        return retention.Rows(live[held], kept[held], lost[held], was_purged[held], spared, bool(has_ended)), held
+        return retention.RowCounts(live[held], kept[held], lost[held], was_purged[held], spared, bool(has_ended)), held
 
     found, revived = nothing.copy(), nothing.copy()
     rows, held = among(live + kept + lost > 0)
     found[held] = retention.purged(rows)
     if found.any():
-        following = filled_at[(live > 0) & (profile.buckets > profile.buckets[found][-1])]
+        following = filled_at[(live > 0) & (cells.buckets > cells.buckets[found][-1])]
         start = max(since - DAY, following[0] if len(following) else 0)
         if retention.is_undone_backfill(rows, found[held], filled_at[held] > start):
             return nothing, found, nothing

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from monitor.sync.retention import Rows, is_undone_backfill, purged, purged_after_all
+from monitor.sync.retention import RowCounts, is_undone_backfill, purged, purged_after_all
 
 # Rows that are live, taken by retention earlier, and lost now.
 BUCKETS = {
@@ -28,7 +28,7 @@ BUCKETS = {
 
 def rows_of(picture, **options):
     live, kept, lost = np.array([BUCKETS[character] for character in picture], dtype=float).T
-    return Rows(live, kept, lost, kept > 0, spared=2, **options)
+    return RowCounts(live, kept, lost, kept > 0, spared=2, **options)
 
 
 def split(picture):
@@ -82,21 +82,23 @@ def test_a_model_that_has_ended_may_be_purged_whole():
 @given(st.integers(0, 999), st.sampled_from([5, 20, 500]), st.sampled_from([0.1, 0.4, 0.9]))
 def test_a_random_share_of_the_old_rows_is_retention(seed, each, share):
     lost = np.random.default_rng(seed).binomial(each, share, 600) * (np.arange(600) < 400.0)
-    found = purged(Rows(each - lost, np.zeros(600), lost, np.zeros(600, dtype=bool), spared=4))
+    found = purged(RowCounts(each - lost, np.zeros(600), lost, np.zeros(600, dtype=bool), spared=4))
     assert found.tolist() == (lost > 0).tolist()
 
 
 @given(st.integers(0, 999), st.sampled_from([5, 20, 500]), st.sampled_from([0.01, 0.1, 0.5]))
 def test_a_random_share_of_all_rows_is_a_correction_in_all_but_a_few_buckets(seed, each, share):
     lost = np.random.default_rng(seed).binomial(each, share, 600).astype(float)
-    assert purged(Rows(each - lost, np.zeros(600), lost, np.zeros(600, dtype=bool), spared=4)).sum() <= 3
+    assert purged(RowCounts(each - lost, np.zeros(600), lost, np.zeros(600, dtype=bool), spared=4)).sum() <= 3
 
 
 @pytest.mark.parametrize(("start", "stop", "least", "most"), [(0, 7, 0.9, 1), (4, 10, 0, 0.02), (0, 14, 0, 0.15)])
 def test_on_two_weeks_a_fifth_of_the_rows_is_retention_mostly_if_they_are_the_old_ones(start, stop, least, most):
     is_within = (np.arange(14) >= start) & (np.arange(14) < stop)
     losses = np.random.default_rng(0).binomial(5, 0.2, (300, 14)) * is_within.astype(float)
-    found = [lost[purged(Rows(5 - lost, np.zeros(14), lost, np.zeros(14, dtype=bool), spared=2))] for lost in losses]
+    found = [
+        lost[purged(RowCounts(5 - lost, np.zeros(14), lost, np.zeros(14, dtype=bool), spared=2))] for lost in losses
+    ]
     assert least <= np.concatenate(found).sum() / losses.sum() <= most
 
 

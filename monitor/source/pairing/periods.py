@@ -89,8 +89,8 @@ def _gaps(scope: Scope, span: str, held: CTE, by_position: bool) -> CTE:
     (before, earlier), (after, later) = (_actual_times(beside, side, by_position) for side in ("before", "after"))
     nearest = before.order_by(earlier.desc()).limit(ONE).cte(), after.order_by(later).limit(ONE).cte()
     known = union_all(*map(select, (held, *nearest))).cte().c
-    length = Function("lead", known.bucket).over(order_by=known.period) - known.bucket
-    steps = select(known.bucket, known.period, length.label("distance")).cte().c
+    distance: Sql = Function("lead", known.bucket).over(order_by=known.period) - known.bucket
+    steps = select(known.bucket, known.period, distance.label("distance")).cte().c
     rows = select(*steps, func.min(steps.distance).over().label("shortest")).cte().c
     present = scope.bounds.parameter(lambda _: settings.grid.bucket(time.time()))
     is_gap = rows.distance.between(constant(2), constant(most))
