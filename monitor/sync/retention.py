@@ -108,7 +108,8 @@ def _end_of_pattern(gaps: Ints) -> int | None:
         return None
     before = np.sort(gaps[:longest])
     recurs = 0 < before[-1] <= max(5 * before[-_PATTERN], 2 * min(before[-_PATTERN // 2], 1))
-    return longest - 1 if recurs and gaps[longest] > 2 * before[-1] else None
+    # Random gaps vary widely, and one may be twice as long as all others by chance.
+    return longest - 1 if recurs and gaps[longest] > max(2 * before[-1], before.mean() + 9 * before.std()) else None
 
 
 def _is_share_of_old_rows(rows: RowCounts, at: Ints) -> bool:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from monitor.sync.retention import RowCounts, is_undone_backfill, purged, purged_after_all
@@ -87,6 +87,7 @@ def test_a_random_share_of_the_old_rows_is_retention(seed, each, share):
 
 
 @given(st.integers(0, 999), st.sampled_from([5, 20, 500]), st.sampled_from([0.01, 0.1, 0.5]))
+@example(227, 5, 0.01)  # by chance, one gap is twice as long as any before it
 def test_a_random_share_of_all_rows_is_a_correction_in_all_but_a_few_buckets(seed, each, share):
     lost = np.random.default_rng(seed).binomial(each, share, 600).astype(float)
     assert purged(RowCounts(each - lost, np.zeros(600), lost, np.zeros(600, dtype=bool), spared=4)).sum() <= 3
