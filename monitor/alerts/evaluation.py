@@ -3,19 +3,18 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypedDict
+from typing import Protocol, TypedDict
 
 from monitor.alerts.alert import Alert, AlertKey, Subject, clear
 from monitor.alerts.incident import Incident
 from monitor.alerts.inputs.state import ColumnStatus, InputsMemory
-from monitor.alerts.mute import MutedBuckets
+from monitor.alerts.mute import MUTED, MutedBuckets, is_muted_at
+from monitor.alerts.stale_clocks import StaleClocks
 from monitor.config import SourceSettings
 from monitor.histograms.counts import Counts
 from monitor.metrics.sums import Floats, Ints, Series, Sums
 from monitor.windows import Tail
 from monitor.windows.memory import ArrivalMemory
-
-MUTED = "Closed: it is muted."
 
 
 class History(Protocol):
@@ -41,14 +40,11 @@ class Moments:
     tail: Tail | None = None  # only with a single moment
 
 
-StaleClocks = dict[str, Any]  # when predictions and actuals last came; see `check_stale`
-
-
 class DetectorState(TypedDict, total=False):
     """What the built-in alerts have learnt about one model. Stored as JSON."""
 
     judged: int  # the newest window end that `drift` has judged
-    drift: dict[str, Incident]
+    drift: dict[str, Incident]  # by "" or "breakdown=value"
     stale: StaleClocks
     arrivals: ArrivalMemory
     overdue: Incident
@@ -102,7 +98,7 @@ class Evaluation:
         """For the alerts that are muted in the clock's time. Also has them evaluated when that changes."""
         spans = self.settings.muted(name, self.model)
         self.due = min([self.due, *(edge for span in spans for edge in span if edge > now)])
-        return any(start <= now < stop for start, stop in spans)
+        return is_muted_at(self.settings, name, self.model, now)
 
     def close(self, name: str, now: float, why: str = MUTED) -> None:
         """Close every open alert of this name."""

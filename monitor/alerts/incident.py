@@ -1,7 +1,7 @@
 """The life cycle that `drift`, `inputs` and `overdue` share: firing, recovery, and acceptance of a lasting change."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict, cast
 
 from monitor.alerts.alert import Alert, Subject, breach, clear
 from monitor.base.times import DAY, roughly
@@ -15,6 +15,9 @@ class Incident(TypedDict, total=False):
     good_from: int  # since when every finding has been good
     closed: int  # when it last closed
     normal_from: int  # after an acceptance, no reference may reach back before this
+
+
+_WHILE_FIRING = "fired", "reference", "good_from"
 
 
 class Patience(NamedTuple):
@@ -54,30 +57,25 @@ def advance(
     """
     if not alert:
         if finding.state != "bad":
-            return None, _without_alert(incident) if "fired" in incident else incident
-        fired: Incident = {**_without_alert(incident), "fired": at, "reference": finding.reference}
+            return None, _without(incident, *_WHILE_FIRING)
+        fired: Incident = {**_without(incident, *_WHILE_FIRING), "fired": at, "reference": finding.reference}
         return breach(None, subject, now, f"{finding.text}."), fired
-    if "fired" not in incident:
+    if "fired" not in incident:  # the alert has outlived its memory, as after a rebuild
         incident = {**incident, "fired": at, "reference": finding.reference}
     if finding.state == "good":
         good_from = incident.get("good_from", at)
         if at - good_from >= patience.recover:
-            return clear(alert, now, f"Resolved: {finding.text}."), {**_without_alert(incident), "closed": at}
+            return clear(alert, now, f"Resolved: {finding.text}."), {**_without(incident, *_WHILE_FIRING), "closed": at}
         return alert, incident if "good_from" in incident else {**incident, "good_from": at}
     if finding.is_acceptable and at - incident["fired"] >= patience.accept:
         lasted = roughly(now - alert.pending_at)
         how = f"Not recovered after {lasted}: {finding.text}. This is accepted as the new normal."
         # The first third is left out, since the change may still have been under way.
         return clear(alert, now, how, accepted=True), {"closed": at, "normal_from": at - patience.accept * 2 // 3}
-    if "good_from" in incident:
-        incident = incident.copy()
-        del incident["good_from"]
-    return alert, incident
+    return alert, _without(incident, "good_from")
 
 
-def _without_alert(incident: Incident) -> Incident:
-    rest = incident.copy()
-    rest.pop("fired", None)
-    rest.pop("reference", None)
-    rest.pop("good_from", None)
-    return rest
+def _without(incident: Incident, *keys: str) -> Incident:
+    if not any(key in incident for key in keys):
+        return incident
+    return cast("Incident", {key: value for key, value in incident.items() if key not in keys})

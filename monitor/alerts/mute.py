@@ -1,4 +1,4 @@
-"""An alert's muted buckets, which are cut out of time as far as that alert is concerned."""
+"""Muted spans of time: in the clock's time, or as buckets that an alert skips."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,7 +7,14 @@ from typing import Self
 import numpy as np
 
 from monitor.base.grid import Grid
+from monitor.config import SourceSettings
 from monitor.metrics.sums import Bools, Ints, Series
+
+MUTED = "Closed: it is muted."
+
+
+def is_muted_at(settings: SourceSettings, alert: str, model: str, now: float) -> bool:
+    return any(start <= now < stop for start, stop in settings.muted(alert, model))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from monitor.alerts.alert import Alert, AlertKey
 from monitor.alerts.evaluation import Evaluation
-from monitor.alerts.incident import Finding, Patience, advance, patience_of
+from monitor.alerts.incident import Finding, advance, patience_of
+from monitor.alerts.mute import is_muted_at
 from monitor.base.times import iso, roughly
 from monitor.config import SourceSettings
 from monitor.metrics.sums import Series
@@ -39,45 +40,46 @@ def check_actuals(
         now,
         end=shown.end if shown and shown.is_scored else None,
         is_firing=any(alert.name in ("overdue", "stale") for alert in alerts.values()),
-        is_muted=any(start <= now < stop for start, stop in settings.muted("overdue", model)),
+        is_muted=is_muted_at(settings, "overdue", model, now),
     )
 
 
 def check_overdue(run: Evaluation, series: Series, check: ArrivalCheck | None, now: float) -> None:
-    subject, grid, found = run.subject("overdue"), run.settings.grid, check.shortfall if check else None
-    alert, incident = run.open.get(subject.key), run.detectors.get("overdue", {})
-    run.watched[subject] = LOW if found else math.nan
+    subject, shortfall = run.subject("overdue"), check.shortfall if check else None
+    run.watched[subject] = LOW if shortfall else math.nan
     if run.is_muted("overdue", now):
         run.close("overdue", now)
-        return
-    if run.alerts_named("stale"):  # one cause gives one alert
+    elif run.alerts_named("stale"):  # one cause gives one alert
         run.close("overdue", now, "Closed: the model is stale.")
-        return
-    if check and not found:
+    elif check and not shortfall:
         run.notes["overdue"] = "still learning"
         run.close("overdue", now, "Closed: what is usual must be learnt anew.")  # as after a rebuild
-    if not check or not found or (math.isnan(found.ratio) and not check.is_overdue):
-        return
-    lacking = found.run if check.is_overdue else None
-    run.values[subject.key] = lacking.come / lacking.expected if lacking else found.ratio
-    if not alert and not lacking:
-        return
-    if lacking:
+    elif check and shortfall and check.is_overdue and (lacking := shortfall.run):
+        run.values[subject.key], grid = lacking.come / lacking.expected, run.settings.grid
         since = iso(grid.start(grid.bucket(now - lacking.oldest - 1)))
-        finding = Finding(
-            "bad",
+        text = (
             f"Of the {lacking.expected:,.0f} actuals that would usually have come for the predictions since {since}, "
-            f"{lacking.come:,.0f} have. They usually take {roughly(check.memory['delay']['seconds'])}",
+            f"{lacking.come:,.0f} have. They usually take {roughly(check.memory['delay']['seconds'])}"
         )
-    else:
-        text = f"{found.ratio:.0%} of the expected actuals have come"
-        finding = Finding("good" if found.ratio >= _RECOVERED else "unclear", text)
-    patience, at = Patience(0, patience_of(grid.size.seconds).accept), grid.bucket(now)
+        _advance(run, series, check.memory, Finding("bad", text), now)
+    elif check and shortfall and not math.isnan(ratio := shortfall.ratio):
+        run.values[subject.key] = ratio
+        if subject.key in run.open:
+            text = f"{ratio:.0%} of the expected actuals have come"
+            _advance(run, series, check.memory, Finding("good" if ratio >= _RECOVERED else "unclear", text), now)
+
+
+def _advance(run: Evaluation, series: Series, memory: ArrivalMemory, finding: Finding, now: float) -> None:
+    subject, incident, at = run.subject("overdue"), run.detectors.get("overdue", {}), run.settings.grid.bucket(now)
+    patience = patience_of(run.settings.bucket.seconds)._replace(recover=0)
+    # A lower rate of actuals can become the new normal, but a rate of none cannot.
     later = series.between(incident.get("fired", at) + patience.accept // 3, at)
-    some_come = actuals_in(later).sum() > 0.01 * check.memory["share"] * later["predictions"].sum()
-    alert, incident = advance(alert, incident, replace(finding, is_acceptable=some_come), subject, now, at, patience)
+    finding = replace(
+        finding, is_acceptable=actuals_in(later).sum() > 0.01 * memory["share"] * later["predictions"].sum()
+    )
+    alert, incident = advance(run.open.get(subject.key), incident, finding, subject, now, at, patience)
     run.detectors["overdue"] = incident
     if alert:
         run.record(alert)
         if alert.is_accepted:
-            run.detectors["arrivals"] = restarted(run.settings, check.memory, incident["normal_from"])
+            run.detectors["arrivals"] = restarted(run.settings, memory, incident["normal_from"])

@@ -7,8 +7,8 @@ from functools import reduce
 import numpy as np
 
 from monitor.alerts.alert import Alert, Subject, breach, clear, figure, pairs_text
-from monitor.alerts.evaluation import MUTED, Evaluation, History, Moments
-from monitor.alerts.mute import MutedBuckets
+from monitor.alerts.evaluation import Evaluation, History, Moments
+from monitor.alerts.mute import MUTED, MutedBuckets
 from monitor.base.times import DAY
 from monitor.config import Period, Rule, SourceSettings
 from monitor.config.rules import SHARES
@@ -21,7 +21,7 @@ from monitor.windows import Tail
 
 NOISE_MARGIN = 2.3  # standard errors by which a rise or a fall must pass its share
 _COUNTS = ("n", "matched", *early.KEYS)  # rules on these must work with no pair at all, so they count predictions
-# The metrics that pairs still to come can only dilute, and the power of the share of known pairs by which at most.
+# If the pairs still to come have no error, these metrics fall by this power of the share of pairs that are known.
 _DILUTION = {"sae": 0, "max_error": 0, "rmse": 0.5, "rmsle": 0.5} | dict.fromkeys(
     ("mae", "mse", "mape", "smape", "wape", "mase", "rmae", "owa", "pinball"), 1
 )
@@ -47,7 +47,7 @@ class _Figures:
     is_present: list[bool]
     is_muted: list[bool]
     noise: list[float]  # one pair's relative variance
-    effective: list[float]
+    effective: list[float]  # the number of pairs that it is divided by
     baselines: list[list[float]]  # the level, its relative variance, and one pair's relative variance
 
 
@@ -55,18 +55,8 @@ def check_rule(run: Evaluation, rule: Rule, history: History, moments: Moments) 
     settings, ends, muted = run.settings, moments.ends, run.muted_buckets(rule.name)
     metric, window = rule.find_metric(settings.catalog), settings.window_of(rule)
     size = settings.window_sizes[window]
-    ranges = {"window": (muted.back(ends, size), ends)}
-    if isinstance(rule.baseline, Period):
-        first, last = rule.baseline.instants(settings.timezone)
-        ranges["baseline"] = np.array([settings.grid.bucket(first)]), np.array([settings.grid.bucket(last - 1e-3) + 1])
-    elif rule.is_relative:
-        starts = ranges["window"][0]
-        ranges["baseline"] = muted.back(starts, baseline_buckets(settings, rule)), starts
-    if tail := moments.tail if (rule.above or rule.rises) and metric.key in _DILUTION else None:
-        later = _tail_ends(int(ends[-1]), tail, _TAIL_WINDOWS_BY_VALUE if rule.by else _TAIL_WINDOWS)
-        ranges["tail"] = muted.back(later, size), later
-    if rule.by:  # a value that has left even the longest window is retired
-        ranges["longest"] = muted.back(ends, settings.longest), ends if not tail else np.array([tail.stop])
+    tail = moments.tail if (rule.above or rule.rises) and metric.key in _DILUTION else None
+    ranges = _ranges(settings, rule, muted, ends, tail)
     values, sums = _sums_over(run, history, rule, muted, ranges)
 
     current = sums["window"]
@@ -87,20 +77,36 @@ def check_rule(run: Evaluation, rule: Rule, history: History, moments: Moments) 
         # Less than a window's worth is too shaky to be frozen as the standard.
         baselines[np.broadcast_to(lengths < np.minimum(size, muted.count(starts, stops)), len(ends))] = np.nan
 
-    table = (
-        level,
-        current["predictions" if metric.key in early.KEYS else "n"],
-        at_least,
-        is_present,
-        is_muted,
-        noise,
-        effective,
-        baselines,
-    )
+    table = level, _basis(metric, current), at_least, is_present, is_muted, noise, effective, baselines
     for i, value in enumerate(values):
         subject = Subject(run.model, rule.name, rule.severity, metric.key, window, rule.by or "", value)
-        reading = _Figures(*(column[:, i].tolist() for column in table))
-        _follow(run, rule, metric, subject, moments.times.tolist(), reading)
+        figures = _Figures(*(column[:, i].tolist() for column in table))
+        _follow(run, rule, metric, subject, moments.times.tolist(), figures)
+
+
+def _ranges(
+    settings: SourceSettings, rule: Rule, muted: MutedBuckets, ends: Ints, tail: Tail | None
+) -> dict[str, tuple[Ints, Ints]]:
+    """The starts and stops of each kind of range whose sums the rule needs."""
+    size = settings.window_sizes[settings.window_of(rule)]
+    starts = muted.back(ends, size)
+    ranges = {"window": (starts, ends)}
+    if isinstance(rule.baseline, Period):
+        first, last = rule.baseline.instants(settings.timezone)
+        ranges["baseline"] = np.array([settings.grid.bucket(first)]), np.array([settings.grid.bucket(last - 1e-3) + 1])
+    elif rule.is_relative:
+        ranges["baseline"] = muted.back(starts, baseline_buckets(settings, rule)), starts
+    if tail:
+        later = _tail_ends(int(ends[-1]), tail, _TAIL_WINDOWS_BY_VALUE if rule.by else _TAIL_WINDOWS)
+        ranges["tail"] = muted.back(later, size), later
+    if rule.by:  # a value that has left even the longest window is retired
+        ranges["longest"] = muted.back(ends, settings.longest), np.array([tail.stop]) if tail else ends
+    return ranges
+
+
+def _basis(metric: Metric, sums: Sums) -> Floats:
+    """How many pairs, or predictions, the metric rests on."""
+    return sums["predictions" if metric.key in early.KEYS else "n"]
 
 
 def _sums_over(
@@ -152,11 +158,12 @@ def _baselines(metric: Metric, sums: Sums, to_window: Floats, min_pairs: int) ->
     level = metric(sums) * (to_window[:, None] if metric.adds_up else 1)
     noise, effective = _noise(metric, sums)
     # A single pair shows no noise at all, so it cannot stand for a baseline.
-    count = sums["predictions" if metric.key in early.KEYS else "n"]
-    return np.stack((np.where(count >= max(min_pairs, 2), level, np.nan), noise / effective, noise), axis=-1)
+    level = np.where(_basis(metric, sums) >= max(min_pairs, 2), level, np.nan)
+    return np.stack((level, noise / effective, noise), axis=-1)
 
 
 def _follow(run: Evaluation, rule: Rule, metric: Metric, subject: Subject, times: list[float], at: _Figures) -> None:
+    """Step one value's alert through the moments."""
     alert, value = run.open.get(subject.key), math.nan
     low, high = rule.below.value if rule.below else -math.inf, rule.above.value if rule.above else math.inf
     for i, now in enumerate(times):
@@ -173,7 +180,7 @@ def _follow(run: Evaluation, rule: Rule, metric: Metric, subject: Subject, times
             continue
         if is_early := at.at_least[i] > high and not value > high:
             value = at.at_least[i]
-        if value != value or baseline[0] != baseline[0]:
+        if math.isnan(value) or math.isnan(baseline[0]):
             continue  # too little data says nothing, either way
         if not low <= value <= high:
             if not alert or alert.state == "pending" or alert.clear_at is not None:

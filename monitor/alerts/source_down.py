@@ -1,6 +1,7 @@
 """The `source_down` alert: cycles fail, whatever the cause, and so nothing can be told about the models."""
 
 from monitor.alerts.alert import Alert, Subject, breach, clear
+from monitor.alerts.mute import MUTED, is_muted_at
 from monitor.config import SourceSettings
 
 SOURCE_DOWN = Subject("", "source_down")
@@ -12,8 +13,8 @@ def subject_of(settings: SourceSettings) -> Subject:
 
 
 def check_source(settings: SourceSettings, alert: Alert | None, failures: int, error: str, now: float) -> Alert | None:
-    if any(start <= now < stop for start, stop in settings.muted(SOURCE_DOWN.name, "")):
-        return alert and clear(alert, now, "Closed: muted.")
+    if is_muted_at(settings, SOURCE_DOWN.name, "", now):
+        return alert and clear(alert, now, MUTED)
     if failures >= FAILURES_FOR_DOWN:
         summary = f"The source has failed {failures} cycles in a row: {error.rstrip('.')}."
         return breach(alert, subject_of(settings), now, summary)
@@ -21,5 +22,5 @@ def check_source(settings: SourceSettings, alert: Alert | None, failures: int, e
 
 
 def oldest_trusted(now: float, interval: float, cycle_seconds: float) -> float:
-    """The figures of a cycle that began before this no longer tell how things are: later cycles should have ended."""
-    return now - cycle_seconds - 3 * interval - 2 * min(cycle_seconds, 300) - 10  # a long first read is no habit
+    """Figures from a cycle that began before this are out of date: three more cycles should have ended since."""
+    return now - cycle_seconds - 3 * interval - 2 * min(cycle_seconds, 300) - 10  # only a first read is longer

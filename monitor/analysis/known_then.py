@@ -42,11 +42,11 @@ class GrowingSeries:
         rows, usually = final.buckets.searchsorted(buckets), bucket_ends(grid, final.buckets) + lag
         is_stored = np.isin(buckets, final.buckets)
         answered = np.bincount(rows[is_stored], sums[is_stored, final.layout.index["answered"]], len(final.buckets))
-        told = np.isin(buckets, final.buckets[answered == final["answered"]])
-        untold = np.flatnonzero(answered != final["answered"])
-        at, rows = at[told], rows[told]
-        at = np.concatenate((np.where(at <= loaded_by, np.minimum(at, usually[rows]), at), usually[untold]))
-        rows, sums = np.concatenate((rows, untold)), np.concatenate((sums[told], final.values[untold]))
+        is_timed = answered == final["answered"]  # by bucket: the source has a time for each of its pairs
+        kept = np.isin(buckets, final.buckets[is_timed])
+        at, rows, sums = at[kept], rows[kept], sums[kept]
+        at = np.concatenate((np.where(at <= loaded_by, np.minimum(at, usually[rows]), at), usually[~is_timed]))
+        rows, sums = np.concatenate((rows, np.flatnonzero(~is_timed))), np.concatenate((sums, final.values[~is_timed]))
         of_predictions = np.array([name.startswith("predict") for name in final.layout.names])
         order = at.argsort(kind="stable")
         self._at, self._rows, self._sums = at[order], rows[order], np.where(of_predictions, 0, sums[order])
@@ -76,15 +76,15 @@ def steps(
     memory: ArrivalMemory,
 ) -> Iterator[tuple[float, Windows, Evaluation]]:
     """What a daemon finds at these ends of buckets, if it starts at the time `then` with this memory."""
-    grid, whole = settings.grid, growing[None, ""]
+    grid, total = settings.grid, growing[None, ""]
     state, cache = AlertState(detectors={"arrivals": memory}), DriftCache()
-    whole.advance(then)
-    found, before = None, ActualsSoFar.of(whole.before(grid.bucket(then)))
+    total.advance(then)
+    found, before = None, ActualsSoFar.of(total.before(grid.bucket(then)))
     for moment in times:
         stop = grid.bucket(moment)
         for own in growing.values():
             cache.forget(settings, own.advance(moment))
-        series = whole.before(stop)
+        series = total.before(stop)
         arrivals = arrivals_since(settings, before, series, then, moment)
         arrival_check = check_actuals(
             settings, model, state.open, state.detectors["arrivals"], series, arrivals, moment, found
@@ -143,18 +143,15 @@ def _growing(
     if not arrival_time(source):
         raise NoDataError("the actuals have no `arrived` time")
     arrived = {by: read_by_arrival(source, model, start, stop, by) for by in (None, *history.breakdowns)}
-    if not (whole := arrived[None].get("")):
+    if not (total := arrived[None].get("")):
         raise NoDataError("the actuals have no `arrived` time")
-    newest = whole.buckets > whole.buckets.max() - settings.longest
-    ages, pairs = whole.at - bucket_ends(settings.grid, whole.buckets), settings.catalog.sums(whole.sums)["answered"]
+    newest = total.buckets > total.buckets.max() - settings.longest
+    ages, pairs = total.at - bucket_ends(settings.grid, total.buckets), settings.catalog.sums(total.sums)["answered"]
     typical = np.quantile(ages[newest], 0.5, weights=pairs[newest] + 1e-9, method="inverted_cdf")
     if not (timing.delay - bucket) / 4 - bucket <= typical <= 4 * (timing.delay + bucket):
         raise NoDataError("the `arrived` times do not fit the delay that was watched")
-    loaded_by = (
-        whole.at.min() + day_length(settings)
-        if ages[whole.at == whole.at.min()].max() > 2 * (timing.lag + bucket)
-        else -np.inf
-    )
+    is_bulk_load = ages[total.at == total.at.min()].max() > 2 * (timing.lag + bucket)  # the first actuals to come
+    loaded_by = total.at.min() + day_length(settings) if is_bulk_load else -np.inf
     finals = [(None, {"": history.series}), *history.breakdowns.items()]
     return {
         (by, value): GrowingSeries(settings.grid, final, arrived[by].get(value), timing.lag, loaded_by)

@@ -89,17 +89,18 @@ class Evaluator:
             due |= self._check_arrivals(due, now)
         due |= self._newest.take_changed() | {name for name, model in self._models.items() if model.due <= now}
         self._move_windows([name for name in due if self._has_new_timing(name)], now)
-        if due:
-            due |= self._retired_or_back()
         outcome = Outcome()
-        for name in sorted(due):
-            model = self._models[name]
-            run = self._evaluate(name, model, now)
-            if decide:
-                self._adopt(name, model, run, outcome)
-            # A standby only displays alerts, so it must evaluate them again on taking over.
-            model.due = run.due if decide else -math.inf
-            outcome.statuses[name] = self._update_status(name, model, run)
+        if not due:
+            return outcome
+        with self._stored.store.connect():  # one connection for all that must be loaded
+            for name in sorted(due | self._retired_or_back()):
+                model = self._models[name]
+                run = self._evaluate(name, model, now)
+                if decide:
+                    self._adopt(name, model, run, outcome)
+                # A standby only displays alerts, so it must evaluate them again on taking over.
+                model.due = run.due if decide else -math.inf
+                outcome.statuses[name] = self._update_status(name, model, run)
         return outcome
 
     def recent(self) -> list[BucketRange]:
@@ -137,7 +138,7 @@ class Evaluator:
         if not names:
             return
         stop = eligible_before(self.settings, now)
-        with self._stored.store.connect():  # one connection for all that must be loaded
+        with self._stored.store.connect():
             for name in names:
                 self._models[name].windows = self._sums[name].windows(stop, self._models[name].timing)
 

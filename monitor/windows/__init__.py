@@ -11,7 +11,7 @@ import numpy as np
 
 from monitor.base.times import DAY
 from monitor.config import SourceSettings
-from monitor.metrics.sums import Floats, Ints, Series, Sums
+from monitor.metrics.sums import Bools, Floats, Ints, Series, Sums
 
 NEARLY_ALL = 0.998  # of a window's actuals. With fewer, real flights' MAE is over 5% off in too many hours
 
@@ -43,7 +43,7 @@ class Tail:
     """The buckets from the window end to `stop`, in which the error known so far can only add up."""
 
     stop: int
-    share: float
+    share: float  # as in `Timing`
 
     def expected(self, sums: Sums | Series) -> Floats:
         """How many pairs there will be in the end."""
@@ -79,7 +79,7 @@ def is_prompt(settings: SourceSettings, age: float) -> bool:
 
 
 def habit_buckets(settings: SourceSettings) -> int:
-    """Over how many buckets a model's habits are taken."""
+    """Over how many buckets a model's usual delay and share of actuals are taken."""
     return min(max(settings.grid.covering(60 * DAY), 12), 1500)
 
 
@@ -90,7 +90,9 @@ def window_ends(settings: SourceSettings, series: Series, timing: Timing | None 
         return ends[scored]
     first, come = series.buckets.searchsorted(ends[scored] - settings.shortest), actuals_in(series)
     matched = _between(come, first, scored + 1) / _between(series["predictions"], first, scored + 1)
-    is_end = (series.buckets >= series.buckets[scored[0]]) & (series.buckets < timing.settled if timing else False)
+    is_end: Bools = (series.buckets >= series.buckets[scored[0]]) & (
+        series.buckets < timing.settled if timing else False
+    )
     if timing and timing.waits and len(settled := ends[is_end]):
         is_end[scored] |= (matched >= NEARLY_ALL) & (not timing.grows)
         if settled[-1] == ends[-1]:
@@ -148,6 +150,7 @@ def is_retired(settings: SourceSettings, model: Windows, newest_end: int | None)
 
 
 def _between(counts: Floats, starts: Ints, stops: Ints) -> Floats:
+    """The total of each range of rows."""
     running = np.concatenate(([0], counts.cumsum()))  # safe to subtract: these are counts, not errors
     sums: Floats = running[stops] - running[starts]
     return sums

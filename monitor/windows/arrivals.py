@@ -13,6 +13,7 @@ _NEIGHBOURS = 15  # pairs on either side of a bucket, whose error is the yardsti
 _CLASSES = 12  # makes an age class 8% wide, and a twelfth of a bucket around 0
 
 # The columns of a histogram, which has a row for each class of age. Ages are seconds since the bucket's end.
+# SIZE and BIAS add up by how many MAEs the absolute and the signed errors exceed those around their bucket.
 AGE, COUNT, SIZE, BIAS, DELAY, GROWTH = range(6)
 
 
@@ -39,7 +40,7 @@ class ActualsSoFar(NamedTuple):
     """A copy of what `arrivals_since` needs of a model's sums."""
 
     buckets: Ints
-    values: Floats
+    values: Floats  # rows: the actuals, their absolute and signed errors, and their size
 
     @classmethod
     def of(cls, series: Series) -> Self:
@@ -56,7 +57,7 @@ def bucket_ends(grid: Grid, buckets: Ints) -> Floats:
 def arrivals_since(
     settings: SourceSettings, before: ActualsSoFar, series: Series, then: float, now: float
 ) -> Arrivals | None:
-    """What has come between two looks at a model's sums."""
+    """What has come between two cycles."""
     grid = settings.grid
     if len(before.buckets) and len(series.buckets) and series.buckets[0] < before.buckets[0]:
         series = series.between(int(before.buckets[0]), grid.last)  # older ones may just not have been in memory
@@ -66,7 +67,8 @@ def arrivals_since(
         old = np.zeros_like(values)
         _, here, there = np.intersect1d(buckets, before.buckets, assume_unique=True, return_indices=True)
         old[:, here] = before.values[:, there]
-    rows = np.flatnonzero((values[0] > old[0]) | ((values[0] == old[0]) & (values[3] != old[3]) & (old[3] > 0)))
+    has_grown = (values[0] == old[0]) & (values[3] != old[3]) & (old[3] > 0)
+    rows = np.flatnonzero((values[0] > old[0]) | has_grown)
     if not len(rows):
         return None
     (actuals, absolute, signed, size), buckets = values[:, rows] - old[:, rows], buckets[rows]
@@ -79,9 +81,7 @@ def arrivals_since(
 
 
 def histogram(grid: Grid, arrivals: Arrivals, series: Series) -> Floats:
-    """Errors are relative to those around their bucket, so that a model that got worse does not look like late
-    pairs that differ from early ones.
-    """
+    """A row for each group. Its errors are relative, or a model that got worse would pass for unlike late pairs."""
     pairs, absolute, signed = (np.concatenate(([0], series[name].cumsum())) for name in ("n", "absolute", "signed"))
     row = series.buckets.searchsorted(arrivals.bucket).clip(max=len(series.buckets) - 1)
     low = (pairs.searchsorted(pairs[row] - _NEIGHBOURS, side="right") - 1).clip(0)

@@ -11,7 +11,7 @@ from monitor.windows.delay import age_at
 from monitor.windows.learning import add_days, day_length, learn
 from monitor.windows.memory import ArrivalMemory, follow_lapse, timing_in, usual_lapse
 from monitor.windows.shortfall import Filling, Shortfall
-from monitor.windows.young_buckets import first_timing
+from monitor.windows.young_buckets import provisional_timing
 
 _FEWEST_FOR_A_SHARE = 20
 _WEEKEND = 67 * 3600  # from Friday at 17:00 to Monday at noon
@@ -49,11 +49,11 @@ def check_arrivals(
     if (memory.get("day") != today or "delay" not in memory) and not (is_firing or is_muted):
         learn(settings, memory, series, now)
     if not (delay := memory.get("delay")):
-        timing = first_timing(settings, series, now) if end is None else timing_in(memory)
+        before = timing_in(memory)
         memory.pop("timing", None)
-        if timing and timing.waits and settings.settle is None:
-            settled = max(timing.settled, settings.grid.bucket(now - timing.lag))
-            memory["timing"] = list(timing._replace(settled=settled))
+        # Windows that have been shown must not move back, so this wait can begin only at the first check.
+        if (end is None or (before and before.waits)) and (timing := provisional_timing(settings, series, before, now)):
+            memory["timing"] = list(timing)
         return ArrivalCheck(memory)
     shortfall = None
     if memory["basis"] >= _FEWEST_FOR_A_SHARE:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypedDict
 from monitor.base.times import DAY
 from monitor.windows import Timing
 from monitor.windows.delay import Delay
-from monitor.windows.shortfall import Run
+from monitor.windows.shortfall import LackingRun
 
 _MOST_LAPSES = 12
 
@@ -19,7 +19,7 @@ class Lapse(NamedTuple):
 
 
 class ArrivalDay(NamedTuple):
-    number: int
+    number: int  # since 1970
     was_overdue: bool
     rows: list[list[float]]  # a histogram
 
@@ -31,14 +31,14 @@ class ArrivalMemory(TypedDict, total=False):
     lapses: list[Any]  # of `Lapse`
     lapse: Any  # the length of the one that is going on, and whether it has an alert
     since: float  # when the first actuals were seen to come
-    known_at: float
+    known_at: float  # when a delay was first known
     normal_from: int  # the bucket from which a lasting change was accepted
     day: int  # on which the next three were computed
     delay: Delay
-    share: float  # as `usual_share`
-    basis: float
+    share: float  # actuals per prediction, once all have come
+    basis: float  # the number of actuals behind that share
     timing: Any  # a `Timing`
-    is_seeded: bool
+    is_seeded: bool  # whether the `arrived` times have been read
     pace: float  # the seconds between the last two cycles, when actuals last came
 
 
@@ -46,7 +46,7 @@ def timing_in(memory: ArrivalMemory) -> Timing | None:
     return Timing(*memory["timing"]) if "timing" in memory else None
 
 
-def follow_lapse(memory: ArrivalMemory, run: Run | None, now: float, *, is_firing: bool) -> None:
+def follow_lapse(memory: ArrivalMemory, run: LackingRun | None, now: float, *, is_firing: bool) -> None:
     """Note the run of lacking buckets that reaches the present, and remember the one before if it is over."""
     length, was_overdue = memory.pop("lapse", (0, False))
     if length and (not run or run.length < length / 2):

@@ -16,8 +16,8 @@ _CHANCE = 6  # so many actuals can lack just before a run by chance
 _NEWEST = 20  # expected actuals that stand for the present, however many buckets that takes
 
 
-class Run(NamedTuple):
-    """Ages are seconds since a bucket's end."""
+class LackingRun(NamedTuple):
+    """Buckets in a row that lack actuals. Ages are seconds since a bucket's end."""
 
     oldest: float  # the age of its oldest bucket
     ended: float  # how long ago it ended; 0 while its newest bucket is still filling
@@ -31,7 +31,7 @@ class Run(NamedTuple):
 
 
 class Filling(NamedTuple):
-    """One model's buckets at one time."""
+    """How many actuals each of one model's buckets has at some time, and usually has at its age."""
 
     ages: Floats
     expected: Floats
@@ -52,7 +52,7 @@ class Filling(NamedTuple):
         expected, come = float(self.expected[first:].sum()), float(self.come[first:].sum())
         return Shortfall(next(self.runs(first), None), come / expected if expected else math.nan)
 
-    def runs(self, oldest_last: int = 0) -> Iterator[Run]:
+    def runs(self, oldest_last: int = 0) -> Iterator[LackingRun]:
         """Newest first, those whose newest bucket is in the row `oldest_last` or later."""
         lacks = LOW * self.expected - self.come
         first = len(lacks)
@@ -68,9 +68,9 @@ class Filling(NamedTuple):
             if evidence >= _EVIDENCE * (1 + min(expected / max(self.basis, 1), 1)):
                 ended = max(float(self.ages[last]) - self.fills_until, 0)
                 certain = float(self.ages[last - (lacking > lacking[-1] - _CHANCE).argmax()]) - ended
-                yield Run(float(self.ages[first]), ended, certain, expected, come)
+                yield LackingRun(float(self.ages[first]), ended, certain, expected, come)
 
 
 class Shortfall(NamedTuple):
-    run: Run | None  # the one that reaches the present
+    run: LackingRun | None  # the one that reaches the present
     ratio: float  # of the newest actuals, come over expected; NaN if none are expected

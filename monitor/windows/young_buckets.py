@@ -18,7 +18,7 @@ def filling_age(settings: SourceSettings, series: Series, share: float, level: f
     return now - float(bucket_ends(settings.grid, series.buckets)[::-1][lacking.argmax()])
 
 
-def first_timing(settings: SourceSettings, series: Series, now: float) -> Timing | None:
+def provisional_timing(settings: SourceSettings, series: Series, before: Timing | None, now: float) -> Timing | None:
     """Until a delay has been watched: wait for the young buckets if the pairs that they have are not typical."""
     held, grid = series.buckets[actuals_in(series) > 0], settings.grid
     # Where actuals grow, a bucket with fewer of them may just have sold less.
@@ -33,11 +33,13 @@ def first_timing(settings: SourceSettings, series: Series, now: float) -> Timing
     lag = min(slowest, slow + settings.shortest * bucket) + bucket
     young = series.between(grid.bucket(now - lag), grid.last)
     has_stopped = now - grid.start(int(series.buckets[-1]) + 1) > 0.75 * lag
-    if is_prompt(settings, slow) or has_stopped or not _looks_better(young, old):
+    if is_prompt(settings, slow) or has_stopped or not (before or _looks_better(young, old)):
         return None
     lacking = max(1 - actuals_in(young).sum() / (share * young["predictions"].sum()), 0)
     mean_delay = round(float(lacking * (now - grid.start(int(young.buckets[0])))), 1)
-    return Timing(grid.bucket(now - lag), True, mean_delay, lag, share, False)
+    return Timing(
+        max(grid.bucket(now - lag), before.settled if before else grid.first), True, mean_delay, lag, share, False
+    )
 
 
 def _looks_better(young: Series, old: Series) -> bool:

@@ -90,6 +90,14 @@ def test_without_arrived_times_slow_bad_actuals_are_waited_for_from_the_first_ru
         assert data.behind <= 5.5 * 24
 
 
+def test_slow_actuals_that_stop_before_their_delay_is_watched_are_stale_after_two_days(tables, random):
+    rows = deliveries(random, 24, hourly=10, express=0.1)
+    rows = replace(rows, came=np.where(rows.came < START + 20 * DAY, rows.came, np.inf))
+    data = tables(rows, actuals={"table": "a", "value": "y"}, drift=False)
+    assert data.at(20 * 24).behind > 3 * 24
+    assert (data.at(22 * 24 - 1).firing, data.at(22 * 24 + 1).firing) == ([], ["stale"])
+
+
 @pytest.mark.parametrize("factor", [1, 5], ids=["as before", "higher"])
 def test_fewer_actuals_lately_hold_no_first_window_back_unless_their_errors_look_better(tables, random, factor):
     rows = stream("ten minutes", random, 12, 10).broken(9, random, 0.7).worse(9, factor)

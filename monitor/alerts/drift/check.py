@@ -55,12 +55,12 @@ def _judge(run: Evaluation, history: History, moments: Moments, ends: Ints, cach
         return None
 
     if is_new:
-        is_held = WHOLE_MODEL in incidents.firing and incidents.is_held_by(tail(), end)
-        if not cache.is_current and not is_held:
+        stays_open = WHOLE_MODEL in incidents.firing and incidents.is_kept_open_by(tail(), end)
+        if not cache.is_current and not stays_open:
             incidents.withdraw(end, now)
         cache.move_to(end)
         times = moments.times[np.maximum.accumulate(ends).searchsorted(all_ends)]
-        seen = _replay(run, incidents, builder, all_ends, times, may_recover=not is_held)
+        seen = _replay(run, incidents, builder, all_ends, times, may_recover=not stays_open)
         cache.is_learning, cache.latest = not seen, incidents.latest(seen, end)
         if not incidents.firing and all(evidence.strength[row].max() < SUSPICIOUS for evidence, row in seen):
             cache.note_healthy(history.series, scales)

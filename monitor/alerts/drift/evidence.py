@@ -57,7 +57,7 @@ class Reading(NamedTuple):
 
 @dataclass(frozen=True)
 class Evidence:
-    """Arrays by test, end, value and window, ascending in length. The whole model has one value, ""."""
+    """Arrays by test, end, value and window, shortest first. The whole model has one value, the empty one."""
 
     breakdown: str
     values: list[str]
@@ -66,7 +66,7 @@ class Evidence:
     pairs: Floats  # by end, value and window
     ratio: Floats  # the error over the expected one; NaN where a test does not apply
     excuse: Floats  # the expected error over the usual one
-    margin: Floats
+    margin: Floats  # the `rise` that fires
     figures: Callable[[int, int, int], Figures]  # by end, value and window
     frozen: Callable[[int], Any]  # a value's reference, as JSON
 
@@ -76,7 +76,7 @@ class Evidence:
 
     @cached_property
     def strengths(self) -> Floats:
-        """1 fires."""
+        """The rise over its margin, so that 1 fires; -inf where a test does not apply."""
         strengths: Floats = np.fmax(self.rise / self.margin, -np.inf)
         return strengths
 
@@ -95,7 +95,7 @@ class Evidence:
         fallen: Bools = shown & (self.strength[..., : self.calm + 1].max(axis=-1) < 1)
         return fallen
 
-    def is_good(self, end: int, value: int, age: int) -> bool:
+    def is_over(self, end: int, value: int, age: int) -> bool:
         """Whether an incident that fired `age` buckets ago is over. It takes more than not firing, or it would flap."""
         strength, lengths = self.strength[end, value], self.lengths[end]
         if self.pairs[end, value, -1] < 2 or not np.isfinite(strength[-1]):

@@ -44,10 +44,8 @@ class EvidenceBuilder:
         if stored := frozen.get(WHOLE_MODEL):
             return Reference.from_json(stored)
         if cache.reference_for != (today, normal_from):
-            cache.reference_for, cache.reference = (
-                (today, normal_from),
-                learn(self.series, self.scales, today, normal_from),
-            )
+            cache.reference = learn(self.series, self.scales, today, normal_from)
+            cache.reference_for = today, normal_from
         return cache.reference
 
     def values(self, ends: Ints, normal_from: int | None, frozen: Frozen) -> list[Evidence]:
@@ -56,13 +54,11 @@ class EvidenceBuilder:
         if cache.baselines_for != (wanted := (today, normal_from, *frozen)):
             baselines = (self._baseline(name, today, normal_from, frozen) for name in self.settings.breakdowns)
             cache.baselines_for, cache.baselines = wanted, [own for own in baselines if own and own.values]
-        rows, count = self.value_ends.searchsorted(ends), len(cache.baselines)
-        found = []
+        rows, found = self.value_ends.searchsorted(ends), []
         for baseline in cache.baselines:
             values, table = self._days_so_far[baseline.breakdown]
-            found.append(
-                value_evidence(baseline, by_value(baseline.values, values, table[:, rows]), self.scales, ends, count)
-            )
+            so_far = by_value(baseline.values, values, table[:, rows])
+            found.append(value_evidence(baseline, so_far, self.scales, ends, len(cache.baselines)))
         return found
 
     def tail(self, start: int, stop: int, tail: Tail, normal_from: int | None, frozen: Frozen) -> TailEvidence:
@@ -99,12 +95,14 @@ class EvidenceBuilder:
 
     @cached_property
     def _days_so_far(self) -> dict[str, tuple[list[str], Floats]]:
+        """By breakdown, the table from the start of its day to each of `value_ends`."""
         starts = self.value_ends // self.scales.day * self.scales.day
         return {name: self._tables(name, starts, self.value_ends) for name in self.settings.breakdowns}
 
     def _baseline(
         self, breakdown: str, today: int, normal_from: int | None, frozen: Frozen
     ) -> BreakdownBaseline | None:
+        """From the whole days before `today`; None while they are fewer than the longest window has."""
         day, days = self.scales.day, self.cache.days.setdefault(breakdown, {})
         oldest = max(
             today + day - self.scales.span, int(self.series.buckets[0]), normal_from or self.settings.grid.first

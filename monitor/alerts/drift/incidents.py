@@ -1,7 +1,7 @@
 """From evidence to alerts: which of them opens, so that one cause gives one alert, and when each closes."""
 
 from math import nan
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,19 @@ from monitor.metrics.sums import Floats, Ints
 
 NOISY = 0.8  # a model is noisy if a day's window has a wider margin than this
 EvidenceRow = tuple[Evidence, int]  # with the row of the end that is being judged
+
+
+class _Window(NamedTuple):
+    """A place in some evidence."""
+
+    evidence: Evidence
+    row: int  # of the end
+    column: int  # of the value
+    window: int
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.evidence.breakdown, self.evidence.values[self.column]
 
 
 class Incidents:
@@ -79,53 +92,54 @@ class Incidents:
     def open_new(self, seen: list[EvidenceRow], end: int, now: float) -> None:
         """At most one: for the strongest value, or for the model if values that fire do not explain its rise."""
         if WHOLE_MODEL in self.firing:
-            return None
-        (whole, row), suspect = seen[0], self._suspect(seen[1:], end)
+            return
+        (whole, row), suspect = seen[0], self._worst_value(seen[1:], end)
         strength = self._firing_strength(whole, end)[row, 0]
         if strength.max() > 1:
-            named = self.firing + ([(suspect[0].breakdown, suspect[0].values[suspect[2]])] if suspect else [])
+            named = self.firing + ([suspect.key] if suspect else [])
             windows = int(strength.argmax()), int((strength > 1).argmax())
             if whole.has_fallen[row, 0]:  # after a pause, a long window may hold an incident that is already over
                 self.memory[""] = {**self._of("", ""), "closed": end}
             elif left := [window for window in windows if not self._explains(named, whole, row, window, end)]:
-                return self._open(whole, row, 0, left[0], end, now)
-        return self._open(*suspect, end, now) if suspect else None
+                suspect = _Window(whole, row, 0, left[0])
+        if suspect:
+            self._open(suspect, end, now)
 
     def open_early(self, tail: TailEvidence, now: float) -> None:
         """Fire if the errors so far in the unsettled buckets are enough, however well the rest turns out."""
-        if tail and (strength := self._firing_strength(tail[1], tail[0])[:, 0]).max() > 1:
+        if not tail:
+            return
+        ends, evidence = tail
+        if (strength := self._firing_strength(evidence, ends)[:, 0]).max() > 1:
             row, window = divmod(int(strength.argmax()), strength.shape[1])
-            self._open(tail[1], row, 0, window, int(tail[0][row]), now, is_bound=True)
+            self._open(_Window(evidence, row, 0, window), int(ends[row]), now, is_bound=True)
 
-    def is_held_by(self, tail: TailEvidence, end: int) -> bool:
+    def is_kept_open_by(self, tail: TailEvidence, end: int) -> bool:
         """Whether the unsettled buckets speak against a recovery of the model."""
         if not tail:
             return False
         ends, evidence = tail
         # Windows that reach far into the settled buckets would keep an incident open after it is over.
-        counts = (ends[:, None] - evidence.lengths >= end - self._scales.calm) | (
-            end < self._of(*WHOLE_MODEL).get("fired", 0)
-        )
-        return bool((evidence.strength[:, 0][counts] > SUSPICIOUS).any())
+        is_recent = ends[:, None] - evidence.lengths >= end - self._scales.calm
+        fired_on_tail = end < self._of(*WHOLE_MODEL).get("fired", 0)
+        return bool((evidence.strength[:, 0][is_recent | fired_on_tail] > SUSPICIOUS).any())
 
-    def _open(
-        self, evidence: Evidence, row: int, column: int, window: int, end: int, now: float, *, is_bound: bool = False
-    ) -> None:
-        settings, reading = self._run.settings, evidence.read(row, column, window)
-        subject = self.subject(evidence.breakdown, evidence.values[column])
+    def _open(self, at: _Window, end: int, now: float, *, is_bound: bool = False) -> None:
+        settings, subject = self._run.settings, self.subject(*at.key)
+        reading = at.evidence.read(at.row, at.column, at.window)
         text = description.describe(settings.grid, subject, reading, is_bound=is_bound)
         if not subject.segment and not is_bound:
-            # Traffic that moves to a worse version is the model getting worse.
+            # Not the version: traffic that moves to a worse one is the model getting worse.
             names = [name for name in settings.breakdowns if name != "version"]
             moves = (description.moved_traffic(self._builder.shares(n, end - reading.length, end, end)) for n in names)
             text = ". ".join((text, *list(filter(None, moves))[:1]))
-        self._advance(subject, Finding("bad", text, evidence.frozen(column)), end, now)
+        self._advance(subject, Finding("bad", text, at.evidence.frozen(at.column)), end, now)
 
     def _of(self, breakdown: str, value: str) -> Incident:
         return self.memory.get(_key(breakdown, value), {})
 
-    def _suspect(self, seen: list[EvidenceRow], end: int) -> tuple[Evidence, int, int, int] | None:
-        """The strongest value that would newly fire: its evidence, row, column and window."""
+    def _worst_value(self, seen: list[EvidenceRow], end: int) -> _Window | None:
+        """The strongest of those that would newly fire."""
         firing, best, found = self.firing, 1.0, None
         held = [(each.breakdown, each.strength[row, column].max()) for each, row, column in _find(seen, firing)]
         for evidence, row in seen:
@@ -135,15 +149,13 @@ class Incidents:
             for column in np.flatnonzero(strength.max(axis=1) > max(least, 1)).tolist():
                 is_new = (evidence.breakdown, evidence.values[column]) not in firing
                 if is_new and strength[column].max() > best and not evidence.has_fallen[row, column]:
-                    best, found = strength[column].max(), (evidence, row, column, int(strength[column].argmax()))
+                    best, found = strength[column].max(), _Window(evidence, row, column, int(strength[column].argmax()))
         return found
 
     def _explains(self, named: list[tuple[str, str]], whole: Evidence, row: int, window: int, end: int) -> bool:
         """Whether the model would not fire without these values."""
-        reading, began = (
-            whole.read(row, 0, window),
-            min((self._of(*key).get("fired", end) for key in named), default=end),
-        )
+        reading = whole.read(row, 0, window)
+        began = min((self._of(*key).get("fired", end) for key in named), default=end)
         for breakdown in {name for name, _ in named}:
             shares = self._builder.shares(breakdown, end - reading.length, end, began)
             rest = np.array([(breakdown, value) not in named for value in shares.values])
@@ -160,7 +172,7 @@ class Incidents:
             self._run.record(clear(self._run.open[subject.key], now, f"Closed: this {subject.segment} is retired."))
         elif pairs[evidence.calm] <= 0:
             return
-        elif may_recover and evidence.is_good(row, column, end - fired):
+        elif may_recover and evidence.is_over(row, column, end - fired):
             window = evidence.calm + int(evidence.strength[row, column, evidence.calm :].argmin())
             text = description.describe(grid, subject, evidence.read(row, column, window))
             # A noisy model, or one that has just relapsed, must stay good for longer.
@@ -172,7 +184,7 @@ class Incidents:
             text = description.still_worse(grid, subject, evidence.read(row, column, -1))
             self._advance(subject, Finding("unclear", text), end, now)
             self.memory[_key(subject.segment, subject.value)]["normal_from"] = normal_from
-        else:
+        else:  # an alert that has lost its reference gets the present one
             reference: Any = None if fired < end else evidence.frozen(column)
             self._advance(subject, Finding("unclear", "", reference, is_acceptable=False), end, now)
 

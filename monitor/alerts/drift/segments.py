@@ -10,7 +10,7 @@ import numpy as np
 
 from monitor.alerts.drift.evidence import Evidence, Figures, Strictness, rise_of
 from monitor.alerts.drift.reference import quantile
-from monitor.alerts.drift.signals import tame
+from monitor.alerts.drift.signals import capped
 from monitor.alerts.drift.timescales import Timescales
 from monitor.metrics.sums import Floats, Ints, Sums
 
@@ -19,7 +19,7 @@ WANDER = 0.1  # added to the measured wander, since a healthy value can differ f
 FEWEST_DAYS, FEWEST_PAIRS = 5, 20  # of a value's reference
 PRIOR_PAIRS = 30  # a value's sampling noise is mixed with so many pairs' worth of all values'
 
-# The rows of a table. Two counts, the largest error, and means.
+# The rows of a table: the pairs by weight and by count, the largest error, and means.
 _PAIRS, _N, _WORST, _ABSOLUTE, _SQUARED, _SIZE, _PREDICTED = range(7)
 # The rows of a reference.
 _LEVEL, _USUAL_SIZE, _USUAL_PREDICTED, _CAP, _SAMPLING, _WANDER, _LEARNT_PAIRS, _LEARNT_DAYS = range(8)
@@ -64,13 +64,13 @@ def value_evidence(
 ) -> Evidence:
     """`part` is the table of the day so far, by end and value."""
     sums = baseline.totals[:, None] + _terms(part, baseline.reference)[..., None]
-    pairs, n, absolute, tamed, size, predicted = sums
+    pairs, n, absolute, error, size, predicted = sums
     reference = baseline.reference[..., None]
     others = pairs.sum(axis=1, keepdims=True) - pairs
     # A larger target excuses a larger error, as for the whole model, but not growth that could be chance.
     growth = np.maximum(np.minimum(size, predicted) / pairs, 1) / (1 + 2.5 / np.sqrt(pairs))
-    excuse = np.fmax((tamed.sum(axis=1, keepdims=True) - tamed) / others, growth)
-    ratio = np.where(others > 0.5, tamed / pairs / excuse, np.nan)
+    excuse = np.fmax((error.sum(axis=1, keepdims=True) - error) / others, growth)
+    ratio = np.where(others > 0.5, error / pairs / excuse, np.nan)
 
     lengths = baseline.days * scales.day + ends[:, None] % scales.day
     sampling = reference[_SAMPLING] * (1 / pairs + 1 / others + 1 / reference[_LEARNT_PAIRS])
@@ -107,14 +107,16 @@ def value_evidence(
     )
 
 
-def _tamed(table: Floats, cap: Floats) -> tuple[Floats, Floats]:
-    absolute, _, squared = tame(table[_PAIRS], table[_WORST], table[_ABSOLUTE], table[_ABSOLUTE], table[_SQUARED], cap)
+def _capped_means(table: Floats, cap: Floats) -> tuple[Floats, Floats]:
+    absolute, _, squared = capped(
+        table[_PAIRS], table[_WORST], table[_ABSOLUTE], table[_ABSOLUTE], table[_SQUARED], cap
+    )
     return np.fmax(absolute, 0), np.fmax(squared, 0)
 
 
 def _terms(table: Floats, reference: Floats) -> Floats:
     """What adds up over days. The last three are relative to the value's usual level."""
-    means = np.array((_tamed(table, reference[_CAP])[0], table[_SIZE], table[_PREDICTED]))
+    means = np.array((_capped_means(table, reference[_CAP])[0], table[_SIZE], table[_PREDICTED]))
     relative = np.fmin(means / reference[:_CAP, None], 1e6)
     return np.array((table[_PAIRS], table[_N], table[_PAIRS] * table[_ABSOLUTE], *(table[_PAIRS] * relative)))
 
@@ -130,7 +132,7 @@ def _fit(table: Floats) -> Floats:
 
     ranked = np.sort(table[_WORST], axis=0)
     cap = 3 * ranked[-1 - days // 10, np.arange(days.size)]
-    absolute, squared = _tamed(table, cap)
+    absolute, squared = _capped_means(table, cap)
     size, predicted = mean(table[_SIZE:])
     level = np.maximum(mean(absolute), 1e-12 * size)
     sampling = np.maximum(mean(squared / level**2) - 1, 1e-6)

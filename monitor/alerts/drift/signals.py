@@ -7,7 +7,8 @@ import numpy as np
 from monitor.alerts.drift.timescales import Timescales
 from monitor.metrics.sums import Floats, Series, Sums
 
-# The rows of `signals`. The first two are tested; those from SIZE on explain the second.
+# The rows of `signals`: the MAE, its part that the bucket before did not foretell, the size of the predictions and of
+# the actuals, and three naive forecasts' errors. The first two are tested; those from SIZE on explain the second.
 ERROR, FRESH, PREDICTED, SIZE = range(4)
 ROWS = 7
 _TERMS = ("absolute", "signed", "squared", "actual", "actual_size", "actual_squared")
@@ -19,7 +20,7 @@ class Buckets:
 
     start: int
     pairs: Floats  # unevenly weighted ones count as fewer
-    worst: Floats
+    worst: Floats  # the largest error
     absolute: Floats
     signed: Floats
     squared: Floats
@@ -42,7 +43,7 @@ class Buckets:
 
 def signals(buckets: Buckets, scales: Timescales, cap: float | Floats, carry: float) -> tuple[Floats, Floats]:
     """A row for each signal, NaN where it is unknown; and the mean squared error, as capped as the first row."""
-    absolute, signed, squared = tame(
+    absolute, signed, squared = capped(
         buckets.pairs, buckets.worst, buckets.absolute, buckets.signed, buckets.squared, cap
     )
     before = earlier(signed, 1)
@@ -58,7 +59,7 @@ def signals(buckets: Buckets, scales: Timescales, cap: float | Floats, carry: fl
     return np.vstack((absolute, fresh, predicted, buckets.size, np.sqrt(naive**2 + scatter))), squared
 
 
-def tame(
+def capped(
     pairs: Floats, worst: Floats, absolute: Floats, signed: Floats, squared: Floats, cap: float | Floats
 ) -> tuple[Floats, Floats, Floats]:
     """The three means, with up to two outliers cut to `cap`."""
@@ -74,7 +75,7 @@ def tame(
     )
 
 
-def lifted(cap: float, buckets: Buckets, length: int) -> Floats:
+def cap_by_bucket(cap: float, buckets: Buckets, length: int) -> Floats:
     """Large errors that keep coming are no outliers: none is cut where most of the last `length` buckets had one."""
     counts = np.array((buckets.worst > cap, buckets.pairs > 0), dtype=float).cumsum(axis=1)
     counts[:, length:] -= counts[:, :-length].copy()

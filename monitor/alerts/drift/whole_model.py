@@ -4,7 +4,7 @@ import numpy as np
 
 from monitor.alerts.drift.evidence import TOLERANCE, Evidence, Figures, Strictness
 from monitor.alerts.drift.reference import LARGEST_RATIO, Reference, excuses
-from monitor.alerts.drift.signals import ERROR, FRESH, PREDICTED, ROWS, Buckets, lifted, signals
+from monitor.alerts.drift.signals import ERROR, FRESH, PREDICTED, ROWS, Buckets, cap_by_bucket, signals
 from monitor.alerts.drift.timescales import Timescales
 from monitor.metrics.sums import Ints, Series
 
@@ -19,7 +19,7 @@ def model_evidence(series: Series, scales: Timescales, ends: Ints, reference: Re
     memory = max(2 * scales.day, 6)
     lead = max(scales.week, memory) + 2  # as far as a signal looks back
     buckets = Buckets.of(series, start - lead, stop)
-    values = signals(buckets, scales, lifted(reference.cap, buckets, memory), reference.carry)[0][:, lead:]
+    values = signals(buckets, scales, cap_by_bucket(reference.cap, buckets, memory), reference.carry)[0][:, lead:]
     usual, level = reference.usual(np.arange(start, stop), scales), reference.hourly.mean(axis=1, keepdims=True)
     values = np.where(np.isnan(values), usual, np.minimum(values, LARGEST_RATIO * level)) / level
     usual /= level

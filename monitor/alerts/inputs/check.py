@@ -8,13 +8,14 @@ from typing import Literal
 import numpy as np
 
 from monitor.alerts.alert import Alert, clear
-from monitor.alerts.evaluation import MUTED, Evaluation
+from monitor.alerts.evaluation import Evaluation
 from monitor.alerts.incident import Finding, Incident, advance
 from monitor.alerts.inputs.calendar import GAP, calendar_of
-from monitor.alerts.inputs.description import ColumnView, describe, spoken
+from monitor.alerts.inputs.description import ColumnView, column_phrase, describe
 from monitor.alerts.inputs.effects import InputHistory
-from monitor.alerts.inputs.scores import Learnt, Scorer
+from monitor.alerts.inputs.scores import LearntDays, Scorer
 from monitor.alerts.inputs.state import ColumnStatus, InputsCache, InputsMemory
+from monitor.alerts.mute import MUTED
 from monitor.histograms.bins import VOLUME_NAME
 from monitor.histograms.table import Histograms
 from monitor.metrics.sums import Bools, Floats, Ints
@@ -33,13 +34,14 @@ def check_inputs(run: Evaluation, histograms: Histograms, now: float, cache: Inp
 
     A first run goes through the past too, or an incident that began days ago would pass for the usual.
     """
-    grid, seen = run.settings.grid, (histograms, histograms.additions, run.settings.grid.bucket(now) // histograms.step)
+    grid = run.settings.grid
+    seen = histograms, histograms.additions, grid.bucket(now) // histograms.step
     memory = run.detectors.get("inputs", InputsMemory())  # in a standby, another daemon has written it
     if any(memory.get(key) != cache.memory.get(key) for key in ("incident", "past")):
-        cache.learnt = Learnt()
+        cache.learnt = LearntDays()
     if seen != cache.seen or memory != cache.memory:
-        judge = _Judge(run, histograms, cache.learnt, now)
-        judge.walk((lambda bucket: min(grid.start(bucket), now)) if replay else lambda bucket: now)
+        judge = _StepJudge(run, histograms, cache.learnt, now)
+        judge.judge_new_steps((lambda bucket: min(grid.start(bucket), now)) if replay else lambda bucket: now)
         run.detectors["inputs"] = cache.memory = judge.memory
         cache.seen, cache.columns = seen, judge.statuses()
     run.columns = cache.columns
@@ -51,10 +53,10 @@ def check_inputs(run: Evaluation, histograms: Histograms, now: float, cache: Inp
         run.watched[subject], run.notes[NAME] = math.nan, "still learning"
 
 
-class _Judge:
+class _StepJudge:
     """Holds one model's alert and memory while its steps are judged. An end is the row after a step."""
 
-    def __init__(self, run: Evaluation, histograms: Histograms, learnt: Learnt, now: float) -> None:
+    def __init__(self, run: Evaluation, histograms: Histograms, learnt: LearntDays, now: float) -> None:
         self._run, self._histograms, self._learnt = run, histograms, learnt
         self._calendar = calendar_of(run.settings.bucket.seconds)
         self._gap = GAP * self._calendar.day * histograms.step  # in buckets
@@ -68,7 +70,8 @@ class _Judge:
         self._scorer = self._new_scorer()
         self._scores = np.full(len(self._names), np.nan)  # by column, at the newest end that was judged
 
-    def walk(self, time_of: Callable[[int], float]) -> None:
+    def judge_new_steps(self, time_of: Callable[[int], float]) -> None:
+        """`time_of` gives the time at which the step that ends with a bucket is judged."""
         ends, changes = self._ends_to_judge(), list[Alert]()
         if len(ends):
             self.memory["judged"] = int(self._buckets[ends[-1]])
@@ -85,7 +88,7 @@ class _Judge:
                         break
             self._scores, ends = by_column[i], ends[i + 1 :]
             if not len(ends) and (alert := self._alert) and alert.fired_at == time_of(int(self._buckets[end])):
-                self._tell_anew(alert, changes, end, scores[:, i])
+                self._reword(alert, changes, end, scores[:, i])
         self._learnt.keep(self._histograms.first // self._calendar.day, math.inf)
         # What began and ended at one moment lies in the past, and is no news.
         passed = {(a.key, a.fired_at) for a in changes if a.fired_at == a.resolved_at}
@@ -130,14 +133,14 @@ class _Judge:
         if before and by_column[position] < _GROSS * max(1, by_column[self._names.index(before.value)]):
             position = self._names.index(before.value)
         elif before:
-            changes.append(clear(before, now, f"Closed: {spoken(self._names[position])} is now further off."))
+            changes.append(clear(before, now, f"Closed: {column_phrase(self._names[position])} is now further off."))
             before = None
         state: Literal["bad", "unclear", "good"] = "bad" if top >= 1 else "unclear" if top >= _RESOLVES else "good"
         onset = incident.get("reference", bucket - self._gap)
         if top >= _GROSS and (position in (0, len(self._names) - 1) or bucket - onset > 2 * self._gap):
             self.memory["is_gross"] = True
         if state == "good":
-            text = f"{spoken(self._names[position])} is as usual again"
+            text = f"{column_phrase(self._names[position])} is as usual again"
         else:  # the text is needed only when the alert opens or is accepted
             is_told = not before or bucket - incident.get("fired", bucket) >= self._calendar.patience.accept
             text = describe(self._run.settings.grid, self._scorer.past, end, position, scores) if is_told else ""
@@ -147,17 +150,15 @@ class _Judge:
         self._remember(incident, bucket, is_accepted=bool(alert and alert.is_accepted))
         return [*changes, alert] if alert and alert is not before else changes
 
-    def _tell_anew(self, alert: Alert, changes: list[Alert], end: int, scores: Floats) -> None:
-        """Reword an alert that was found late, so that it describes the newest step and not its first."""
-        if (
-            changes
-            and changes[-1] is alert
-            and np.nanmax(scores[:, (at := self._names.index(alert.value))], initial=0) >= 1
-        ):
+    def _reword(self, alert: Alert, changes: list[Alert], end: int, scores: Floats) -> None:
+        """An alert that was found late should describe the newest step, and not its first."""
+        at = self._names.index(alert.value)
+        if changes and changes[-1] is alert and np.nanmax(scores[:, at], initial=0) >= 1:
             text = describe(self._run.settings.grid, self._scorer.past, end, at, scores)
             self._alert = changes[-1] = replace(alert, summary=f"{text}.")
 
     def _remember(self, incident: Incident, bucket: int, *, is_accepted: bool = False) -> None:
+        """Keep the incident. If it has just begun or ended, other steps may be learnt from."""
         onset, step = self.memory.get("incident", {}).get("reference"), self._histograms.step
         self.memory["incident"] = incident
         if onset == incident.get("reference"):

@@ -48,7 +48,7 @@ class ColumnView:
         share = newest[:, is_odd].sum(axis=1) / np.fmax(rows, 1e-9)
         # Describe only the time since the fault began. A shape varies by the hour, so it needs the whole window.
         last = len(rows) - 1 if signal == "shape" else int(((angle(share) - angle(usual)) * np.sqrt(rows)).argmax())
-        name, span = spoken(histograms.watched[self.position][1]), grid.spell((last + 1) * histograms.step)
+        name, span = column_phrase(histograms.watched[self.position][1]), grid.spell((last + 1) * histograms.step)
         return f"{name} is {what} in {_percent(share[last])} of rows, against a usual {_percent(usual)} (over {span})"
 
     def _oddest(self, signal: str, shares: Floats) -> tuple[str, Bools]:
@@ -96,7 +96,7 @@ class ColumnView:
         return f"{round(edge, digits) + 0.0:,.15g}"
 
 
-def spoken(column: str) -> str:
+def column_phrase(column: str) -> str:
     return {PREDICTION_NAME: "the prediction", VOLUME_NAME: "the number of predictions"}.get(column, column)
 
 

@@ -90,7 +90,7 @@ class InputHistory:
         with np.errstate(all="ignore"):
             if (has_past := np.isfinite(volumes.expected).any(axis=0)).any():
                 sizes, errors = _signals(self.histograms, *self.compare(ends[has_past]))
-                # Odd against both references, so that neither a weekend nor one odd week is enough.
+                # The smaller of both references' effects, so that neither a weekend nor one odd week is enough.
                 effects[:, has_past, :-1, :-1] = np.fmin(*(sizes - _DISCOUNTS[..., :-1] * errors))
             shortfall = 1 - (np.sqrt(volumes.rows) + _DISCOUNTS[..., 0, -1] / 2) / np.sqrt(volumes.expected)
         effects[:, :, -1, -1] = shortfall

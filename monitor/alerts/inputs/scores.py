@@ -25,7 +25,7 @@ _DAYS_AT_ONCE = 21
 
 
 @dataclass
-class Learnt:
+class LearntDays:
     """What has been worked out from one model's older days, by their numbers since 1970. It only saves time."""
 
     worst: dict[int, Floats] = field(default_factory=dict)  # effects
@@ -41,7 +41,7 @@ class Learnt:
 class Scorer:
     """Scores the windows of one `InputHistory`, whose row 0 must begin a week. It fills `learnt` as it goes."""
 
-    def __init__(self, past: InputHistory, learnt: Learnt) -> None:
+    def __init__(self, past: InputHistory, learnt: LearntDays) -> None:
         self.past, self._learnt, self._day = past, learnt, past.calendar.day
         self._first_day = past.histograms.first // self._day
         self._all_ends = np.flatnonzero(past.rows) + 1
@@ -50,7 +50,7 @@ class Scorer:
     def next_batch(self, ends: Ints) -> Ints:
         """The first of these ends, as many as are best scored at once."""
         days = self._day_of(ends)
-        return ends[days < days[0] + _DAYS_AT_ONCE]
+        return ends[: int(days.searchsorted(days[0] + _DAYS_AT_ONCE))]
 
     def scores(self, ends: Ints, is_muted: Bools) -> Floats:
         """By window, end, column and signal; NaN where it is still learning, or the window holds a muted step.

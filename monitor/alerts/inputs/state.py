@@ -5,7 +5,7 @@ from typing import NamedTuple, TypedDict
 
 from monitor.alerts.incident import Incident
 from monitor.alerts.inputs.description import ColumnView
-from monitor.alerts.inputs.scores import Learnt
+from monitor.alerts.inputs.scores import LearntDays
 from monitor.histograms.table import Histograms
 
 
@@ -33,5 +33,5 @@ class InputsCache:
 
     seen: tuple[Histograms, int, int] | None = None  # with their additions, and the present step
     memory: InputsMemory = field(default_factory=InputsMemory)
-    learnt: Learnt = field(default_factory=Learnt)
+    learnt: LearntDays = field(default_factory=LearntDays)
     columns: tuple[ColumnStatus, ...] = ()

@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
-from sqlalchemy import Subquery, and_, func, or_, select
+from sqlalchemy import Select, Subquery, and_, func, or_, select
 
 from monitor.base.errors import NoDataError
 from monitor.base.sql import ZERO, Sql, constant, divide
@@ -128,7 +128,7 @@ def _sample(scope: Scope, where: Sequence[Sql], share: float) -> JoinedRows:
     """A share of these predictions, chosen before the join so that only their actuals are looked up."""
     # Steps of the golden ratio spread evenly over models that take turns, which every nth row would not.
     spread = func.row_number().over() * constant(40_503) % constant(65_536)
-    p = scope.table("p", where).element.add_columns(spread.label("mm_spread")).subquery("p")
+    p = cast("Select[Any]", scope.table("p", where).element).add_columns(spread.label("mm_spread")).subquery("p")
     # As an equality, which planners expect few rows to meet: they then use the actuals' index.
     is_chosen = scope.dialect.floor(divide(p.c.mm_spread, constant(65_536.0 * share))) == ZERO
     a = scope.table("a", [])
