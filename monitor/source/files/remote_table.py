@@ -61,8 +61,9 @@ class RemoteTable:
             cursors, found = {}, []
             for stamps in self.stamps:
                 watch, old = self._watches.get(stamps.name), saved.get(stamps.name)
-                cursors[stamps.name], own = advance(stamps, watch, old, time.time(), fresh=fresh)
-                found += [(stamps, news) for news in own]
+                step = advance(stamps, watch, old, time.time(), fresh=fresh)
+                cursors[stamps.name] = step.state
+                found += [(stamps, news) for news in (step.news, *step.below) if news]
             return cursors, found
 
         return self.database.run(ask)

@@ -64,12 +64,5 @@ class Mapping:
     def pairs_are_unique(self) -> bool:
         return self.predictions_are_unique and self.actuals_are_unique
 
-    @property
-    def joins_in_key_order(self) -> bool:
-        """Whether walking the predictions' index on their key finds them all, and nothing has to be sorted after."""
-        column = self.key[0].p.column
-        is_indexed = self.predictions.leads_index(column) and column not in self.predictions.nullable
-        return len(self.key) == 1 and is_indexed and self.pairs_are_unique
-
     def relation(self, side: Side) -> Relation:
         return self.actuals if side == "a" and self.actuals else self.predictions
