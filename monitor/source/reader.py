@@ -11,7 +11,7 @@ from monitor.base.times import DAY, EARLIEST, LATEST
 from monitor.config import SourceSettings
 from monitor.metrics.sums import Chunk
 from monitor.source.changes.tracker import Changes, ChangeTracker
-from monitor.source.db.connection import Database, Rejected, Rows
+from monitor.source.db.connection import Database, Rejected, Result, Rows
 from monitor.source.db.relations import find_relation
 from monitor.source.files.local_tables import LocalTables
 from monitor.source.pairing.join import Scope
@@ -50,12 +50,17 @@ class Source:
             self._inspect()
         return self.mapping
 
-    def changes(self, cursors: dict[str, Any], now: float) -> Changes:
+    def changes(self, cursors: dict[str, Any], now: float, then: Callable[[Changes], Result]) -> Result:
+        """Find what is new since the cursors, and give it to `then` in the same transaction."""
+
+        def work(_: object) -> Result:
+            return then(self.tracker.changes(cursors, now))
+
         try:
-            return self.tracker.changes(cursors, now)
+            return self.database.run(work)
         except Rejected:  # as when an `arrived` column has been given another type
             self._inspect()
-            return self.tracker.changes(cursors, now)
+            return self.database.run(work)
 
     def forget(self) -> None:
         """Have the next `open` look at the tables again."""
@@ -108,6 +113,11 @@ class Source:
         years = self._years(self.settings.grid.start(start), self.settings.grid.start(stop))
         models = models if models and self.can_select(models) else None
         return self._sums.read(start, stop, years, models, skipped | self.unknown_sums)
+
+    def count(self, bucket: int) -> int:
+        """The bucket's predictions, without a join."""
+        span = self.settings.grid.start(bucket), self.settings.grid.start(bucket + 1)
+        return self._sums.survey(self._years(*span), spans_for(self.settings, *span)).predictions
 
     def can_select(self, models: frozenset[str] | None) -> bool:
         """Whether a read can, and should, be limited to these models."""

@@ -1,8 +1,9 @@
 """Asking the source for the sums of a span of buckets, in the cheapest way that its rows allow."""
 
 import logging
+from collections.abc import Sequence
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import Connection, Executable, Select, func, null, select
 
@@ -16,10 +17,11 @@ from monitor.source.pairing.pairs import pairs, spans_for
 from monitor.source.schema.fields import Kind
 from monitor.source.schema.mapping import Mapping
 from monitor.source.schema.names import OTHER
-from monitor.source.schema.time_column import Bounds
+from monitor.source.schema.time_column import Bounds, Spans
 from monitor.source.schema.zones import Years
 
 log = logging.getLogger(__name__)
+Counting = Literal["rows", "keys", "predictions"]  # what a survey counts: the last two once each
 
 
 class TooManyRows(ConfigError):
@@ -35,6 +37,15 @@ class _Variant(NamedTuple):
     key_range: bool = False
     merged: bool = True
     lumped: bool = False
+
+
+class Survey(NamedTuple):
+    """Of a span's predictions."""
+
+    predictions: int
+    has_all_keys: bool  # none is NULL
+    lowest: Any
+    highest: Any
 
 
 class SumsQuery:
@@ -75,27 +86,46 @@ class SumsQuery:
             statement, sums, bounds = self._statement(variant)
             return sums, connection.execute(statement, bounds.values(spans) | values).all()
 
-        hopes = self._may_skip_merging and not self.has_met_repeats
-        if models or not (hopes or self._bounds_keys):
+        dialect, hopes = self._database.dialect, self._may_skip_merging and not self.has_met_repeats
+        if models:
             return run(variant)
-        survey, bounds = self._survey(variant.years, hopes)
-        distinct, lowest, highest = connection.execute(survey, bounds.values(spans)).one()
+        if not self._database.hash_joins:
+            dialect.read_serially(connection)
+        if not (hopes or self._bounds_keys):
+            return run(variant)
+        found = self.survey(variant.years, spans, is_exact=hopes, with_extent=self._bounds_keys)
         # A single-precision key would come back rounded, and so bound too little.
-        if lowest is not None and not isinstance(lowest, float) and highest - lowest < 3 * distinct:
-            # Keys rise with time, so the span's actuals lie together in their index, and one pass over it finds them.
-            variant, dialect = variant._replace(key_range=True), self._database.dialect
-            values |= {"lowest_key": lowest, "highest_key": highest}
-            (dialect.join_in_key_order if self._mapping.joins_in_key_order else dialect.join_in_bulk)(connection)
+        is_whole = found.lowest is not None and not isinstance(found.lowest, float)
+        if is_whole and found.has_all_keys and found.highest - found.lowest < 3 * found.predictions:
+            # Keys rise with time, so the span's rows lie together in both indexes, and one pass over each finds them.
+            variant = variant._replace(key_range=True)
+            values |= {"lowest_key": found.lowest, "highest_key": found.highest}
+            dialect.join_in_bulk(connection)
         if hopes:
             # A repeated row in either table would make the join longer than the list of distinct predictions.
             sums, rows = run(variant._replace(merged=False))
             column = sums.positions[settings.catalog.layout.index["predictions"]] - len(sums.columns)
-            if len(rows) > totals.MAX_ROWS or sum(row[column] for row in rows) == distinct * max(
-                1, len(settings.breakdowns)
-            ):
+            joined = sum(row[column] for row in rows) / max(1, len(settings.breakdowns))
+            if len(rows) > totals.MAX_ROWS or joined == found.predictions:
                 return sums, rows
             self.has_met_repeats = True
         return run(variant)
+
+    def survey(self, years: Years, spans: Spans, *, is_exact: bool = True, with_extent: bool = False) -> Survey:
+        """Unless `is_exact`, a prediction that the table repeats may count more than once."""
+
+        def ask(how: Counting) -> Sequence[Any]:
+            statement, bounds = self._survey(years, how, with_extent)
+            return self._database.rows(statement, bounds.values(spans))[0]
+
+        may_repeat = is_exact and not self._mapping.predictions_are_unique
+        # Sorting one short column takes a fifth of the time of comparing whole rows, and is mostly proof enough.
+        is_short = len(self._mapping.key) == 1 and self._mapping.key[0].p.kind in (Kind.NUMBER, Kind.UUID)
+        how: Counting = "rows" if not may_repeat else "keys" if is_short else "predictions"
+        rows, keys, *extent = ask(how)
+        if how == "keys" and keys < rows:
+            rows, keys, *extent = ask("predictions")
+        return Survey(rows, keys == rows, *extent)
 
     def _build_statement(self, variant: _Variant) -> tuple[Select[Any], totals.Aggregates, Bounds]:
         scope = Scope(self._settings, self._mapping, self._database.dialect, variant.years)
@@ -103,14 +133,16 @@ class SumsQuery:
         sums = totals.aggregates(self._settings.catalog, found, variant.skipped)
         return totals.by_bucket(scope, found, sums, lumped=variant.lumped), sums, scope.bounds
 
-    def _build_survey(self, years: Years, distinct: bool) -> tuple[Executable, Bounds]:
-        """How many predictions the span has and, where that may help, their lowest and highest key."""
+    def _build_survey(self, years: Years, how: Counting, with_extent: bool) -> tuple[Executable, Bounds]:
+        """The span's rows, their keys and, `with_extent`, the lowest and the highest key."""
         scope, mapping = Scope(self._settings, self._mapping, self._database.dialect, years), self._mapping
         rows = scope.alone("p", [scope.within(mapping.time, "pairs")])
         identity = rows.keys | rows.models
         identity |= {"version": rows.label(mapping.version)} if mapping.version else {}
         identity |= {"issued": rows.time_column(mapping.issued).micros()} if mapping.issued else {}
         listed = rows.select(identity)
-        found = (listed.distinct() if distinct and not mapping.predictions_are_unique else listed).subquery()
-        extent = (func.min(found.c.key0), func.max(found.c.key0)) if self._bounds_keys else (null(), null())
-        return select(func.count(), *extent).select_from(found), scope.bounds
+        found = (listed.distinct() if how == "predictions" else listed).subquery()
+        key = found.c.key0
+        keys = func.count(key.distinct()) if how == "keys" else func.count(key) if with_extent else null()
+        extent = (func.min(key), func.max(key)) if with_extent else (null(), null())
+        return select(func.count(), keys, *extent).select_from(found), scope.bounds

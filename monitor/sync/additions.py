@@ -1,30 +1,35 @@
-"""Adding a first actual's terms to its cell, in place of reading the cell again.
+"""Adding the terms of new rows to their cells, in place of reading the cells again.
 
-An actual is a first one if its key is among the cell's waiting predictions. These are listed from the source when
-first needed, and trusted only if their counts equal the stored ones. Anything else is left to the re-read.
+A newly stamped row may also be a revision, so it is added only with a proof. Predictions are new if their bucket has
+grown by just as many. An actual is a first one if its prediction was waiting. All else is read again.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import numpy as np
-
-from monitor.metrics.sums import Cell, CellKey, Chunk, Ints, Label
-from monitor.source.changes.first_actuals import FirstActuals, NewPairs, can_add
-from monitor.source.changes.tracker import BucketRange, Changes, NewActuals, ranges_of
-from monitor.source.db.connection import TimedOut
+from monitor.base.times import DAY
+from monitor.metrics.sums import Cell, CellKey, Chunk, Label
+from monitor.source.changes.new_pairs import NewPairs, NewPairsQuery, can_add
+from monitor.source.changes.tracker import BucketRange, Changes, Touched, ranges_of
 from monitor.source.reader import Source
 from monitor.source.schema.names import OTHER, label_number
-from monitor.store import bucket_sums
-from monitor.store.cells import StoredCell
 from monitor.store.source_store import SourceStore
+from monitor.sync.waiting import WaitingKeys
 
-MOST_KEYS = 4_000_000  # 32 MB; past this, the oldest buckets' are let go
-_NEARBY, _FEW = 48, 4  # where actuals come for more than a few unlisted buckets, they will come for those nearby too
-_LONGEST = 200  # buckets in one listing
-_TRIES = 3  # a cell whose counts never agree, such as one with two versions' predictions for a key, is given up
+_MOST_OPEN = 3  # predictions for more buckets at once are a backfill
+
+
+@dataclass
+class NewRows:
+    """What a cycle's first transaction has found."""
+
+    changes: Changes
+    sizes: dict[int, int] = field(default_factory=dict)  # predictions in each open bucket whose new ones are proven
+    predictions: dict[CellKey, NewPairs] = field(default_factory=dict)  # in those buckets
+    actuals: dict[CellKey, NewPairs] | None = None  # of older predictions; None if not asked for, or too many
+    chunks: list[Chunk] = field(default_factory=list)  # the other open buckets, whole
 
 
 class Addition(NamedTuple):
@@ -34,109 +39,119 @@ class Addition(NamedTuple):
 
 
 class Additions:
-    """Holds, in memory only, the hashed keys of the predictions that the stored sums count as having no actual."""
+    """Holds, in memory only, what the proofs need: the sizes of the open buckets, and the waiting predictions."""
 
     def __init__(self, source: Source, stored: SourceStore) -> None:
         self._source, self._stored, self._settings = source, stored, source.settings
-        self._queries: FirstActuals | None = None
-        self._waiting: dict[int, dict[str, Ints]] = {}  # by bucket and model, each sorted
-        self._failures: Counter[CellKey] = Counter()
-        self._first = self._settings.grid.first  # older buckets' keys have been let go
+        self._query: NewPairsQuery | None = None
+        self._waiting: WaitingKeys | None = None
+        self._sizes: dict[int, int] = {}
 
-    def split(self, changes: Changes, oldest: int) -> Addition:
-        """The caller must store the addition, since its keys no longer count as waiting."""
-        touched, new = changes.touched, changes.new_actuals
-        # Without a model column, the tracker names no model.
-        cells = {(self._settings.name if m is None else m, b): (b, m) for b, m in touched["a"] - touched["p"]}
-        wanted = {key for key in cells if key[1] >= max(oldest, self._first) and self._failures[key] < _TRIES}
-        if not (new and wanted and (queries := self._open())):
+    def read(self, oldest: int, now: float, changes: Changes) -> NewRows:
+        """Call it in the transaction that found the changes. A bucket that is read in a later one holds rows that the
+        next cycle takes for new, so a busy bucket would never be proven.
+        """
+        found = NewRows(changes)
+        if not self._is_possible():
+            return found
+        assert self._query and self._waiting
+        open_buckets = self._open_buckets(changes, max(oldest, self._settings.grid.bucket(now - DAY)))
+        provable = (open_buckets & self._sizes.keys()) - {bucket for bucket, _ in changes.altered}
+        # Counted first. Then a revision, a delete and a row that comes meanwhile all err the same way, and none cancel.
+        if sizes := {bucket: self._source.count(bucket) for bucket in provable}:
+            new = self._query.new_pairs(changes, "p", sizes) or {}
+            grown = Counter(self._sizes)
+            for (_, bucket), pairs in new.items():
+                grown[bucket] += pairs.predictions
+            found.sizes = {bucket: size for bucket, size in sizes.items() if new and size == grown[bucket]}
+            found.predictions = {cell: pairs for cell, pairs in new.items() if cell[1] in found.sizes}
+        unproven = open_buckets - found.sizes.keys()
+        answered = self._cells(changes.touched["a"] - self._must_reread(found))
+        wanted = {cell for cell in answered if cell[1] >= oldest and cell[1] not in unproven}
+        if "a" in changes.appended and self._may_be_first(wanted, found.sizes):
+            found.actuals = self._query.new_pairs(changes, "a", {bucket for _, bucket in wanted})
+        found.chunks = [self._source.read(bucket, bucket + 1) for bucket in sorted(unproven)]
+        return found
+
+    def split(self, found: NewRows) -> Addition:
+        """The caller must have stored the chunks, and must store the addition, since memory now counts on it."""
+        changes = found.changes
+        if not (found.sizes or found.actuals or found.chunks):
             return Addition({}, {}, changes.ranges)
-        if not any(self._keys(key) is not None for key in wanted) and not self._awaiting(dict.fromkeys(wanted, 0)):
-            return Addition({}, {}, changes.ranges)  # revisions
-        found = {key: own for key, own in queries.new_pairs(new, {b for _, b in wanted}).items() if key in wanted}
-        unknown = self._awaiting({key: len(own.keys) for key, own in found.items() if self._keys(key) is None})
-        self._list(queries, new, unknown)
-        self._failures.update(key for key in unknown if self._keys(key) is None)
-        firsts = {key: own for key, own in found.items() if self._take(key, own)}
-        terms, labels = queries.terms([row for own in firsts.values() for row in own.rows])
-        return Addition(terms, labels, ranges_of(touched["p"] | {cells[key] for key in cells.keys() - firsts.keys()}))
+        assert self._query and self._waiting
+        is_read = {chunk.start for chunk in found.chunks}
+        rest = self._cells(self._must_reread(found))
+        answered = {cell for cell in self._cells(changes.touched["a"]) - rest if cell[1] not in is_read}
+        actuals = {cell: pairs for cell, pairs in (found.actuals or {}).items() if cell in answered}
+        self._list_waiting(found, actuals)
+        actuals = {cell: pairs for cell, pairs in actuals.items() if self._waiting.take(cell, pairs.keys)}
+        if found.actuals is not None:  # new predictions have brought their actuals along
+            answered -= found.predictions.keys() - found.actuals.keys()
+        rest = {cell for cell in rest | (answered - actuals.keys()) if cell[1] not in is_read}
+        predictions = {cell: pairs for cell, pairs in found.predictions.items() if cell not in rest}
+        for cell, pairs in predictions.items():
+            self._waiting.put(cell, pairs.keys)
+        self._sizes |= found.sizes
+        self._forget_sizes({bucket for _, bucket in rest})
+        rows = ([row for pairs in new.values() for row in pairs.rows] for new in (predictions, actuals))
+        is_named = bool(self._settings.predictions.name_parts)
+        ranges = ranges_of((bucket, model if is_named else None) for model, bucket in rest)
+        return Addition(*(self._query.terms(*rows) if predictions or actuals else ({}, {})), ranges)
 
-    def forget(self, chunks: Iterable[Chunk]) -> None:
-        """These cells have been read again, maybe with actuals that we have not seen."""
+    def note_read(self, chunks: Iterable[Chunk], with_departed: Collection[int]) -> None:
+        """These chunks have been stored. In the buckets `with_departed`, a row that comes may be one that returns."""
+        predictions = self._stored.layout.index["predictions"]
         for chunk in chunks:
-            span = range(chunk.start, chunk.stop)
-            for bucket in span if len(span) < len(self._waiting) else [b for b in self._waiting if b in span]:
-                if models := self._waiting.get(bucket):
-                    for model in chunk.models or list(models):
-                        models.pop(model, None)
+            if self._waiting:
+                self._waiting.forget(chunk)
+            self._forget_sizes(range(chunk.start, chunk.stop))
+            if chunk.stop - chunk.start == 1 and chunk.models is None and chunk.start not in with_departed:
+                self._sizes[chunk.start] = int(sum(cell.total[predictions] for cell in chunk.cells.values()))
+        self._sizes = dict(sorted(self._sizes.items())[-4 * _MOST_OPEN :])
 
-    def _open(self) -> FirstActuals | None:
-        """None where a pair's terms do not tell what its cell gains, as once names are merged into `(other)`."""
+    def _is_possible(self) -> bool:
+        """Not where a pair's terms do not tell what its cell gains, as once names are merged into `(other)`."""
         source, others = self._source, (label_number(Label(name, OTHER)) for name in self._settings.breakdowns)
-        if (
-            not can_add(source.tracker.scope)
-            or source.may_merge_models
-            or not self._stored.labels.keys().isdisjoint(others)
-        ):
-            return None
-        if not self._queries or self._queries.tracker is not source.tracker:
-            self._queries, self._waiting = FirstActuals(source.tracker), {}
-        return self._queries
-
-    def _keys(self, key: CellKey) -> Ints | None:
-        return self._waiting.get(key[1], {}).get(key[0])
-
-    def _take(self, key: CellKey, new: NewPairs) -> bool:
-        """If all of a cell's new pairs were waiting, they wait no longer."""
-        if (waiting := self._keys(key)) is None or not len(waiting):
+        has_others = source.may_merge_models or not self._stored.labels.keys().isdisjoint(others)
+        if has_others or not can_add(source.tracker.scope):
             return False
-        places = waiting.searchsorted(new.keys)
-        if waiting.take(places, mode="clip").tolist() != new.keys:
-            return False
-        self._waiting[key[1]][key[0]] = np.delete(waiting, places)
-        self._failures.pop(key, None)
+        if not self._query or self._query.tracker is not source.tracker:
+            self._query, self._sizes = NewPairsQuery(source.tracker), {}
+            self._waiting = WaitingKeys(source, self._stored, self._query)
         return True
 
-    def _awaiting(self, new_pairs: Mapping[CellKey, int]) -> list[CellKey]:
-        """The cells in which some prediction would still wait after so many new pairs. Only these are worth listing."""
-        counts = self._counts(bucket_sums.cells_at(self._stored, new_pairs))
-        return [key for key, (_, unjoined) in counts.items() if unjoined > new_pairs[key]]
+    def _open_buckets(self, changes: Changes, start: int) -> set[int]:
+        """The buckets that predictions are coming to. None where no index helps, as a count then costs a whole scan."""
+        database, buckets = self._source.database, {bucket for bucket, _ in changes.touched["p"] if bucket >= start}
+        is_indexed = database.dialect.has_indexes and not database.hash_joins
+        is_followed = changes.is_complete and "p" in changes.appended
+        return buckets if is_indexed and is_followed and len(buckets) <= _MOST_OPEN else set()
 
-    def _counts(self, cells: Mapping[CellKey, StoredCell]) -> dict[CellKey, tuple[float, float]]:
-        """Predictions with and without an actual. Not where rows have left the source, as those may be returning."""
-        predictions, joined = (self._stored.layout.index[name] for name in ("predictions", "joined"))
-        whole = {key: cell.total for key, cell in cells.items() if not cell.departed}
-        return {key: (total[joined], total[predictions] - total[joined]) for key, total in whole.items()}
+    def _must_reread(self, found: NewRows) -> Touched:
+        unproven = {(bucket, model) for bucket, model in found.changes.touched["p"] if bucket not in found.sizes}
+        return found.changes.altered | unproven
 
-    def _list(self, queries: FirstActuals, new: NewActuals, cells: Sequence[CellKey]) -> None:
-        """Ask the source for these cells' waiting keys, and keep those whose counts equal the stored ones."""
-        nearby: set[int] = set()
-        if len(unlisted := {bucket for _, bucket in cells} - self._waiting.keys()) > _FEW:
-            nearby = {near for bucket in unlisted for near in range(bucket - _NEARBY, bucket + _NEARBY + 1)}
-            nearby -= self._waiting.keys()
-        ranges = ranges_of([*((b, None) for b in nearby), *((b, model) for model, b in cells if b not in nearby)])[::-1]
-        while ranges:
-            start, stop, models = ranges.pop()  # newest first
-            if (start := max(start, self._first)) >= stop:
-                continue
-            models, found = models if self._source.can_select(models) else None, None
-            with suppress(TimedOut):
-                found = queries.waiting(new, BucketRange(start, stop, models)) if stop - start < _LONGEST else None
-            if found is None and stop - start > 1:
-                middle = (start + stop) // 2
-                ranges += [BucketRange(start, middle, models), BucketRange(middle, stop, models)]
-                continue
-            self._waiting = {bucket: {} for bucket in range(start, stop)} | self._waiting
-            counts = self._counts(bucket_sums.cells(self._stored, start, stop, models)) if found else {}
-            for (model, bucket), cell in (found or {}).items():
-                if counts.get((model, bucket)) == (cell.joined, cell.unjoined):
-                    self._waiting[bucket][model] = np.array(sorted(cell.keys), dtype=np.int64)
-            self._let_go()
+    def _may_be_first(self, cells: Collection[CellKey], open_buckets: Collection[int]) -> bool:
+        """Where no prediction waits, new actuals are revisions, and not worth a query."""
+        assert self._waiting
+        if any(cell in self._waiting or cell[1] in open_buckets for cell in cells):
+            return True
+        return bool(self._waiting.outlasting({cell: 0 for cell in cells if self._waiting.can_list(cell)}))
 
-    def _let_go(self) -> None:
-        held = 0
-        for bucket in sorted(self._waiting, reverse=True):
-            held += sum(len(keys) + 20 for keys in self._waiting[bucket].values())  # an array takes room even if empty
-            if held > MOST_KEYS:
-                self._first = max(self._first, bucket + 1)
-                del self._waiting[bucket]
+    def _list_waiting(self, found: NewRows, actuals: dict[CellKey, NewPairs]) -> None:
+        """Listing costs more than reading again, so it pays only where more actuals are to come."""
+        assert self._waiting
+        waiting = self._waiting
+        unknown = {
+            cell: len(new.keys) for cell, new in actuals.items() if cell not in waiting and waiting.can_list(cell)
+        }
+        if unknown:
+            growing = {cell for cell in unknown if cell[1] in found.sizes}
+            waiting.list_cells(found.changes, [*growing.union(waiting.outlasting(unknown))])
+
+    def _forget_sizes(self, buckets: Collection[int]) -> None:
+        self._sizes = {bucket: size for bucket, size in self._sizes.items() if bucket not in buckets}
+
+    def _cells(self, touched: Touched) -> set[CellKey]:
+        """Without a model column, the tracker names no model."""
+        return {(self._settings.name if model is None else model, bucket) for bucket, model in touched}

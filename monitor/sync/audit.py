@@ -4,24 +4,24 @@ It asks the source only for the sums that are cheap to compute, which any change
 the cells in which these differ from the stored ones.
 """
 
-import sys
+import math
 import time
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 
 import numpy as np
 
 from monitor.metrics import point
 from monitor.metrics.sums import Cell, CellKey, Chunk, Floats
+from monitor.source.changes.audit_turns import AuditTurns
 from monitor.source.changes.tracker import BucketRange, ranges_of
 from monitor.store import bucket_sums
 from monitor.sync.copier import Copier
-from monitor.sync.sweep import CONNECTIONS, bundle, gather, sweep, try_read
+from monitor.sync.sweep import CONNECTIONS, bundle, gather, longest_span, sweep, try_read
 
-# With `audit: auto`, a large source's cycles save their time up for a turn: many rows at once are far cheaper to join
-# than a few at a time. A round then takes under two hours at the default interval.
-SMALL_PREDICTIONS, TURN_CYCLES, ROUND_TURNS = 250_000, 28, 4
 _SCAN_SECONDS = 0.25  # where no read is quicker, each one scans a whole table
+_GROWTH = 8  # from one read to the next
 _COSTLY = (point.WORST, point.RELATIVE, point.WORST_RELATIVE, point.SYMMETRIC, point.LOGARITHMIC, point.ACTUAL_SQUARED)
 
 
@@ -33,7 +33,7 @@ class Audit:
         self._settings, self._grid, self._progress = copier.settings, copier.grid, copier.progress
         self._skipped = frozenset(column for term in _COSTLY for column in term.columns)
         self._compared = np.array([name not in self._skipped for name in self._stored.layout.names])
-        self._idle_cycles: int | None = None
+        self._turns, self._has_had_turn = AuditTurns(self._settings.audit), False
         self.repairs = 0
 
     def run(self, now: float, just_read: Sequence[BucketRange], *, whole_round: bool) -> None:
@@ -52,35 +52,35 @@ class Audit:
         start = None if progress.audit_from is None else self._next_held(max(progress.audit_from, copier.oldest))
         start = self._next_held(copier.oldest) if start is None else start
         while start is not None and due > 0 and (not seconds or time.perf_counter() + seconds < deadline):
-            began, stop = time.perf_counter(), min(start + min(progress.audit_span, due), self._grid.last)
+            began, stop = time.perf_counter(), min(start + int(min(progress.audit_span, due)), self._grid.last)
             if not (chunks := self._read_cheap_sums(start, stop)):
                 progress.audit_span = max(1, (stop - start) // 8)
                 continue
             differing = ranges_of((bucket, model) for chunk in chunks for model, bucket in self._differing(chunk))
             self._repair(gather(self._source, differing, copier.cost), just_read, now)
             seconds, held = time.perf_counter() - began, {bucket for chunk in chunks for _, bucket in chunk.cells}
+            copier.cost.note(chunks[0], seconds)
             target = copier.cost.target(budget * 0.4, 2)
             # Capped, since a quick read of a sparse range says nothing of the next.
             most = CONNECTIONS * (copier.cost.buckets_in(target) or 500)
-            progress.audit_span = min(copier.cost.next_span(stop - start, chunks[0], seconds, target), most)
+            progress.audit_span = min(longest_span(stop - start, chunks[0], seconds, target, _GROWTH), most)
             progress.audit_from = start = stop if held and stop < self._grid.last else self._next_held(stop)
             due -= len(held)
 
-    def _allowance(self) -> tuple[float, int]:
+    def pass_turn(self) -> None:
+        """All buckets have just been read, so a turn that is due would find nothing."""
+        self._allowance()
+
+    def _allowance(self) -> tuple[float, float]:
         """For this cycle: the seconds, and the buckets."""
-        seconds = self._settings.audit.seconds
-        if self._settings.audit.text != "auto":
-            return seconds, sys.maxsize
-        if self._idle_cycles:
-            self._idle_cycles -= 1
+        size = cache(partial(bucket_sums.size, self._stored))
+        if not (turn := self._turns.take(lambda: int(size()[1]))):
             return 0, 0
-        buckets, predictions = bucket_sums.size(self._stored)
-        if predictions <= SMALL_PREDICTIONS:
-            return seconds, sys.maxsize
-        if self._idle_cycles is None:
-            self._progress.audit_span = self._copier.cost.buckets_in(seconds * TURN_CYCLES) or 1
-        self._idle_cycles = TURN_CYCLES - 1
-        return seconds * TURN_CYCLES, int(buckets * 1.05 / ROUND_TURNS) + 1  # buckets are added during a round
+        if turn.share == math.inf:
+            return turn
+        if not self._has_had_turn:
+            self._progress.audit_span, self._has_had_turn = self._copier.cost.buckets_in(turn.seconds) or 1, True
+        return turn.seconds, int(size()[0] * 1.05 * turn.share) + 1  # buckets are added during a round
 
     def _read_cheap_sums(self, start: int, stop: int) -> list[Chunk]:
         """The cheap sums of these buckets; nothing if they are too many for one read."""

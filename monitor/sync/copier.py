@@ -80,17 +80,20 @@ class Copier:
                 stored |= bucket_sums.cells(self.stored, chunk.start, chunk.stop, chunk.models)
                 read |= chunk.cells
                 labels |= chunk.labels
-        self.additions.forget(chunks)
         read, labels = self.limits.fit(read, labels)
         differing, old = changed(self.sheets, stored, read), self.grid.bucket(now - DAY)
         came = self._newcomers(stored, differing, predicted or (), old)
         self._has_old_predictions |= bool(came) or any(key[1] < old and key not in stored for key in read)
         holds_scales = self._holds_scales(predicted is not None)
         context = ReadContext(now, self.final_at, is_backlog, self.progress.remapped, holds_scales)
-        return self.write(restate(self.sheets, stored, read, differing, came, context), labels)
+        change = self.write(restate(self.sheets, stored, read, differing, came, context), labels)
+        cells = stored | change.put | change.noted
+        self.additions.note_read(chunks, {bucket for (_, bucket), cell in cells.items() if cell.departed})
+        return change
 
-    def add(self, terms: Mapping[CellKey, Cell], labels: Mapping[int, Label], now: float) -> Restatement:
+    def add(self, terms: dict[CellKey, Cell], labels: dict[int, Label], now: float) -> Restatement:
         """Add the sums of new rows to their cells, in place of reading those again."""
+        terms, labels = self.limits.fit(terms, labels)
         stored, layout = bucket_sums.cells_at(self.stored, terms), self.stored.layout
         read = {
             key: add_cells(layout, stored[key].live, cell) if key in stored else cell for key, cell in terms.items()

@@ -1,6 +1,5 @@
 """Cutting long reads into chunks that keep memory small and the database's fixed costs few."""
 
-import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,6 +17,8 @@ from monitor.source.reader import Source
 from monitor.source.sums_query import TooManyRows
 
 CONNECTIONS = 2
+_READS = 6  # of a long range, unless they would be too slow or too large
+_TELLING_BUCKETS = 48  # fewer say little of what a bucket costs
 _BUNDLE_ROWS = 2000
 _TURN_SECONDS = 0.1
 
@@ -36,11 +37,14 @@ class ReadCost:
     def buckets_in(self, seconds: float) -> int | None:
         return max(1, int(seconds / self.seconds_per_bucket)) if self.seconds_per_bucket else None
 
-    def next_span(self, span: int, chunk: Chunk, seconds: float, target: float) -> int:
-        """How many buckets to read next, so that it takes about `target` seconds."""
+    def note(self, chunk: Chunk, seconds: float) -> None:
         if chunk.cells:
             self.overhead = min(self.overhead or seconds, seconds)
-        return max(1, int(span * min(8, target / max(seconds, 1e-6), MAX_ROWS / 3 / max(chunk.rows, 1))))
+
+
+def longest_span(span: int, chunk: Chunk, seconds: float, target: float, growth: int) -> int:
+    """After a read of `span` buckets, how many the next may have if it is to take `target` seconds."""
+    return max(1, int(span * min(growth, target / max(seconds, 1e-6), MAX_ROWS / 3 / max(chunk.rows, 1))))
 
 
 def sweep(
@@ -55,16 +59,14 @@ def sweep(
         yield Chunk(start, covered, models, {}, {})
         return
     reading: deque[tuple[int, int, Future[tuple[Chunk | None, float]]]] = deque()
-    unread, span, busy, held = newest + 1, cost.buckets_in(cost.target(0.2, 4)) or 1, 0.0, 0
-    best_rate, least = math.inf, 1.0  # seconds: for one bucket, and for one read
+    unread, whole = newest + 1, newest + 1 - oldest
+    span = cost.buckets_in(cost.target(0.2, 4)) or 2  # the newest bucket alone may hardly have begun
+    busy_seconds, buckets_read = 0.0, 0
     with ThreadPoolExecutor(CONNECTIONS, "read") as pool:
         while reading or unread > oldest:
             # Once the span has found its size, one more waits in line, so that no connection idles while we store.
-            while len(reading) < CONNECTIONS + (held > 48) and unread > oldest:
-                # The end is shared out, so that no connection idles through the last long read.
-                share = max((unread - oldest + 1) // 2, span // 2, cost.buckets_in(cost.target(0.05, 4)) or 1)
-                low = unread - min(span, share)
-                low = oldest if low - oldest < span // 4 else low
+            while len(reading) < CONNECTIONS + (buckets_read > _TELLING_BUCKETS) and unread > oldest:
+                low = oldest if unread - span - oldest < span // 4 else unread - span
                 reading.append((low, unread, pool.submit(try_read, source, low, unread, models)))
                 unread = low
             low, high, future = reading.popleft()
@@ -73,20 +75,19 @@ def sweep(
                 unread, span = high, max(1, (high - low) // 8)
                 reading.clear()
                 continue
-            # A read may scan all the actuals however few buckets it has. So there should be few reads: a slow one is no
-            # reason for a shorter one, and they grow for as long as that makes a bucket much cheaper.
-            rate = seconds / (high - low)
-            if chunk.cells and rate < 0.7 * best_rate:
-                best_rate, least = rate, max(least, 5 * seconds)
-            target = min(cost.target(max(least, seconds, (low - oldest) * rate / 8), 8), source.database.timeout / 4)
-            span = cost.next_span(high - low, chunk, seconds, target)
+            cost.note(chunk, seconds)
+            # A read may scan all the actuals however few buckets it has, so there should be few reads.
+            target = cost.target(max(0.5, seconds / (high - low) * whole / _READS), 8)
+            span = longest_span(high - low, chunk, seconds, min(target, source.database.timeout / 4), 64)
             if not chunk.cells and unread > oldest:
                 before = source.edge(oldest, unread, newest=True)
                 if before is not None and before + 1 < unread - span:
-                    unread, span = before + 1, 1
-            busy, held = busy + seconds, held + len({bucket for _, bucket in chunk.cells})
-            if held > 48 and models is None:  # before the last chunk is given, as the caller may stop there
-                cost.seconds_per_bucket = busy / held
+                    unread, span, whole = before + 1, 2, before + 1 - oldest
+            busy_seconds += seconds
+            buckets_read += len({bucket for _, bucket in chunk.cells})
+            # Before the last chunk is given, as the caller may stop there.
+            if buckets_read > _TELLING_BUCKETS and models is None:
+                cost.seconds_per_bucket = busy_seconds / buckets_read
             yield replace(chunk, start=start if low == oldest else low, stop=covered)
             covered = low
             progress((newest + 1 - low) / (newest + 1 - oldest))

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 
 from monitor.base.errors import SourceError
 from monitor.base.sql import Sql
@@ -51,7 +52,9 @@ class Updater:
         self._finish_full_read(now, anew=not set(self._stored.layout.names) <= set(self.progress.sums))
 
     def audit(self, now: float, *, whole_round: bool) -> None:
-        if not self._has_read_all:
+        if self._has_read_all:
+            self._audit.pass_turn()
+        else:
             self._audit.repairs = 0
             self._audit.run(now, self._just_read, whole_round=whole_round)
             self.repairs += self._audit.repairs
@@ -94,16 +97,21 @@ class Updater:
         self._finish_full_read(now, anew=self._is_remapped)
         if self._has_read_all:
             return
-        changes = self.source.changes(self.progress.cursors, now)
+        copier = self._copier
+        found = self.source.changes(self.progress.cursors, now, partial(copier.additions.read, copier.oldest, now))
+        changes = found.changes
         self._refuse_emptied(changes.sides_with_rows)
         note_features(self.progress, self.settings, changes.predicted)
-        terms, labels, rest = self._copier.additions.split(changes, self._copier.oldest)
-        if terms:
-            self._copier.add(terms, labels, now)
-        self._just_read = [*rest, *([] if changes.is_complete else recent())]
         # A delete among the newest stamps also makes the tracker look again, though nothing has come.
-        has_news = tops(changes.cursors) != tops(self.progress.cursors)
-        self._copier.reread(self._just_read, now, changes.predicted if has_news else None)
+        predicted = changes.predicted if tops(changes.cursors) != tops(self.progress.cursors) else None
+        if found.chunks:
+            copier.absorb(found.chunks, now, predicted)
+        terms, labels, rest = copier.additions.split(found)
+        if terms:
+            copier.add(terms, labels, now)
+        recent_ranges = [] if changes.is_complete else recent()
+        self._just_read = [*changes.ranges, *recent_ranges]
+        copier.reread([*rest, *recent_ranges], now, predicted)
         self.progress.cursors = changes.cursors
 
     @property

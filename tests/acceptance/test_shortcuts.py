@@ -3,21 +3,26 @@
 import shutil
 import tempfile
 from collections import Counter, defaultdict
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from datetime import datetime, timedelta
-from itertools import count
+from itertools import compress, count
 from pathlib import Path
 from unittest import mock
 
 import pytest
-from hypothesis import Phase, example, given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
 from pytest import approx
 
+from monitor.base.errors import SourceError
+from monitor.source.changes import audit_turns, cursor, stamps
+from monitor.source.changes.new_pairs import NewPairsQuery
+from monitor.source.changes.tracker import ChangeTracker
 from monitor.source.reader import Source
 from monitor.store.source_store import SourceStore
-from monitor.sync import additions, audit
+from monitor.sync import waiting
+from monitor.sync.copier import Copier
 from tests.oracle import last_to_arrive
 from tests.orders import Orders
 from tests.world import Db, Project, hour
@@ -25,14 +30,22 @@ from tests.world import Db, Project, hour
 P = {"table": "p", "key": "k", "time": "t", "model": "m", "value": "v", "weight": "w", "arrived": "stamp"}
 A = {"table": "a", "key": "k", "value": "y", "arrived": "stamp"}
 HOURS, EACH, NOW = 6, 10, hour(50)
+TODAY = hour(8)  # as seen from here, the buckets are young enough to be open
 KEYS, VALUES = st.integers(0, HOURS * EACH - 1), st.integers(-3, 9)
 LATENESS = st.sampled_from([-1, -1, -1, 0, 2])  # how far a stamp lies behind the newest: -1 is a new top
+
+
+@pytest.fixture
+def short_floor(monkeypatch):
+    """As in a large table, where the cursor's tally covers only the newest rows and so shows no other revision."""
+    monkeypatch.setattr(stamps, "MARK_ROWS", 1)
+    monkeypatch.setattr(cursor, "FLOOR_SECONDS", 0)
 
 
 class Tables:
     """Two tables in a database, and the same rows in Python. Model `n` shares every third key with `m`."""
 
-    def __init__(self, db, project, *, unique, **source):
+    def __init__(self, db, project, *, unique, now=NOW, **source):
         self.db, self.project, self.unique, self.top = db, project, unique, 10
         self.p, self.a = [], []
         db.create("p", "k int, m text, t instant, s text, u text, v float, w float, stamp int", (), unique and "k, m")
@@ -48,11 +61,11 @@ class Tables:
             "audit": "0s",
             "settle": "0s",
         } | source
-        project.configure(db, **source).cycle(NOW)
+        project.configure(db, **source).cycle(now)
 
     def stamp(self, lateness):
         self.top += lateness < 0
-        return self.top - max(lateness, 0)
+        return self.top - max(lateness, 0) * (stamps.MARK_ROWS > 1)  # never below the floor
 
     def predict(self, rows, lateness=-1):
         stamp = self.stamp(lateness)
@@ -70,6 +83,12 @@ class Tables:
             self.remove("a", [k for k, _ in rows])
         self.a += [{"k": k, "y": y, "stamp": stamp} for k, y in rows]
         self.db.insert("a", [(k, y, stamp) for k, y in rows])
+
+    def revise(self, key, value):
+        stamp = self.stamp(-1)
+        for row in self.p:
+            row.update({"v": value, "stamp": stamp} if (row["k"], row["m"]) == (key, "m") else {})
+        self.db.execute(f"UPDATE p SET v = {value}, stamp = {stamp} WHERE k = {key} AND m = 'm'")
 
     def remove(self, table, keys):
         setattr(self, table, [row for row in getattr(self, table) if row["k"] not in keys])
@@ -106,12 +125,13 @@ class Tables:
 
 
 class Arrivals(RuleBasedStateMachine):
-    def __init__(self, make_db, unique):
+    def __init__(self, make_db, unique, now):
         super().__init__()
         self.directory = Path(tempfile.mkdtemp())
-        self.project, self.now = Project(self.directory), NOW
-        self.tables = Tables(make_db(self.directory), self.project, unique=unique)
+        self.project, self.now = Project(self.directory), now
+        self.tables = Tables(make_db(self.directory), self.project, unique=unique, now=now)
         self.fresh_keys = count(HOURS * EACH, 7)
+        self.newest_keys = count(100 * HOURS * EACH - 1, HOURS * EACH)
 
     def teardown(self):
         self.project.close()
@@ -147,30 +167,60 @@ class Arrivals(RuleBasedStateMachine):
             self.tables.observe([(key, 1)])
         self.look(True)
 
+    @rule(answered=st.lists(st.booleans(), min_size=1, max_size=3), revised=st.none() | st.integers(0, 8), y=VALUES)
+    def traffic_in_the_newest_bucket(self, answered, revised, y):
+        """New predictions, some with their actual; an actual for one that waited; and maybe a revised prediction."""
+        tables = self.tables
+        newest = [row["k"] for row in tables.p if row["t"] == hour(HOURS - 1) and row["m"] == "m"]
+        waits = sorted(set(newest) - {row["k"] for row in tables.a})[-1:]
+        keys = [next(self.newest_keys) for _ in answered]
+        tables.predict([(key, "m", y + 1) for key in keys])
+        if revised is not None:
+            tables.revise(newest[revised], y + 2)
+        if observed := [*compress(keys, answered), *waits]:
+            tables.observe([(key, y) for key in observed])
+        self.look(True)
+
+    @rule(owner=st.sampled_from([(ChangeTracker, "changes"), (Source, "count"), (NewPairsQuery, "new_pairs")]))
+    def a_prediction_comes_during_a_cycle(self, owner):
+        """Just after one of the steps that prove the others new."""
+        original, left = getattr(*owner), [next(self.newest_keys)]
+
+        def write_meanwhile(*arguments):
+            result = original(*arguments)
+            if left:
+                self.tables.predict([(left.pop(), "m", 3)])
+            return result
+
+        self.tables.predict([(next(self.newest_keys), "m", 2)])
+        with mock.patch.object(*owner, write_meanwhile):
+            self.project.cycle(self.now)
+        self.look(True)
+
     @precondition(lambda self: not self.tables.unique)
     @rule(key=KEYS, value=VALUES, looks=st.booleans())
     def repeat_a_prediction(self, key, value, looks):
         self.tables.predict([(key, "m", value)])
         self.look(looks)
 
-    @rule(key=KEYS, step=st.sampled_from(["read", "changes"]))
+    @rule(key=KEYS, step=st.sampled_from([(Source, "read"), (ChangeTracker, "changes")]))
     def an_actual_comes_during_a_cycle(self, key, step):
         """After the cursors have moved, or just before a bucket is read."""
-        original, left = getattr(Source, step), [key]
+        original, left = getattr(*step), [key]
 
         def write():
             with suppress(IndexError):
                 self.tables.observe([(left.pop(), 7)])
 
         def write_meanwhile(*arguments):
-            if step == "read":
+            if step[1] == "read":
                 write()
             result = original(*arguments)
             write()
             return result
 
         self.tables.observe([(key // EACH * EACH + (key + 1) % EACH, 2)])
-        with mock.patch.object(Source, step, write_meanwhile):
+        with mock.patch.object(*step, write_meanwhile):
             self.project.cycle(self.now)
         self.look(True)
 
@@ -196,18 +246,12 @@ class Arrivals(RuleBasedStateMachine):
             self.tables.assert_right("su"[self.tables.top % 2])
 
 
-def explore(make_db, unique, examples, **options):
-    """Returns how many cells took the shortcut."""
-    take, taken = additions.Additions._take, []
-
-    def note(*arguments):
-        taken.append(take(*arguments))
-        return taken[-1]
-
-    budget = settings(max_examples=examples, stateful_step_count=10, **options)
-    with mock.patch.object(additions.Additions, "_take", note):
-        run_state_machine_as_test(lambda: Arrivals(make_db, unique), settings=budget)
-    return sum(taken)
+def explore(make_db, unique, examples, now=TODAY):
+    """Returns how many cells took a shortcut."""
+    budget = settings(max_examples=examples, stateful_step_count=10)
+    with mock.patch.object(Copier, "add", autospec=True, side_effect=Copier.add) as add:
+        run_state_machine_as_test(lambda: Arrivals(make_db, unique, now), settings=budget)
+    return sum(len(call.args[1]) for call in add.call_args_list)
 
 
 def in_sqlite(directory):
@@ -215,23 +259,51 @@ def in_sqlite(directory):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("unique", [True, False], ids=["primary_keys", "repeats"])
-def test_any_order_of_arrivals_and_kills_leaves_the_store_right(unique):
-    assert explore(in_sqlite, unique, 8) > 10
+@pytest.mark.parametrize(
+    ("unique", "now"), [(True, TODAY), (False, TODAY), (False, NOW)], ids=["keys", "repeats", "old"]
+)
+def test_any_order_of_arrivals_and_kills_leaves_the_store_right(short_floor, unique, now):
+    assert explore(in_sqlite, unique, 8, now) > 10
+
+
+@pytest.mark.slow
+def test_any_order_of_late_commits_and_kills_leaves_the_store_right():
+    assert explore(in_sqlite, False, 8) > 10
 
 
 @pytest.mark.parametrize(("kind", "unique"), [("postgres", True), ("postgres", False), ("mariadb", True)])
-def test_any_order_of_arrivals_and_kills_leaves_the_store_right_on_a_server(new_db, kind, unique):
+def test_any_order_of_arrivals_and_kills_leaves_the_store_right_on_a_server(new_db, short_floor, kind, unique):
     assert explore(lambda _: new_db(kind), unique, 3)
+
+
+class AnyCount(int):
+    def __eq__(self, other):
+        return True
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "careless"), [("forget", lambda *_: None), ("_take", lambda self, key, _: self._keys(key) is not None)]
+    "careless",
+    [
+        None,
+        (waiting.WaitingKeys, "forget", lambda *_: None),
+        (waiting.WaitingKeys, "take", lambda self, cell, _: cell in self),
+        (Source, "count", lambda *_: AnyCount(0)),
+    ],
+    ids=["all_proofs", "no_forget", "no_take", "no_count"],
 )
-def test_a_shortcut_that_skips_a_proof_is_caught(name, careless):
-    with mock.patch.object(additions.Additions, name, careless), pytest.raises(AssertionError):
-        explore(in_sqlite, True, 60, phases=[Phase.generate], report_multiple_bugs=False)
+def test_revisions_among_new_rows_come_out_right_only_with_every_proof(project, sqlite, short_floor, careless):
+    tables = Tables(sqlite, project, unique=True, now=TODAY)
+    with (
+        mock.patch.object(*careless) if careless else nullcontext(),
+        pytest.raises(AssertionError) if careless else nullcontext(),
+    ):
+        for turn, keys in enumerate([[24], [2], [0, 3], [14], [3]]):
+            tables.observe([(key, 7 + turn) for key in keys])
+            tables.revise(50 + turn, turn)
+            tables.predict([(100 * HOURS * EACH * (turn + 1) - 1, "m", 1)])
+            project.cycle(TODAY)
+            tables.assert_right()
 
 
 @pytest.mark.slow
@@ -257,10 +329,10 @@ def test_a_full_read_of_queries_merges_whatever_rows_are_repeated(new_db, kind, 
         tables.assert_right()
 
 
-def reads_in_a_cycle(project):
+def reads_in_a_cycle(project, now=NOW):
     with mock.patch.object(Source, "read", autospec=True, side_effect=Source.read) as read:
-        project.cycle(NOW)
-    return [(call.args[1], call.args[2], bool(call.args[4])) for call in read.call_args_list]
+        project.cycle(now)
+    return [(call.args[1], call.args[2], any(call.args[4:])) for call in read.call_args_list]
 
 
 @pytest.mark.slow
@@ -273,6 +345,51 @@ def test_first_actuals_have_no_bucket_read_again(project, any_db):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("unique", [True, False], ids=["primary_keys", "repeats"])
+@pytest.mark.parametrize("kind", ["sqlite", "postgres", "mariadb"])
+def test_an_open_bucket_is_read_once_and_then_only_added_to(project, new_db, kind, unique):
+    db, keys = new_db(kind), range(10 * HOURS * EACH - 1, 10**4, HOURS * EACH)
+    tables, reads = Tables(db, project, unique=unique, now=TODAY), []
+    db.execute("CREATE INDEX by_key ON a (k)")
+    project.restart()
+    for i in range(0, 12, 3):
+        tables.predict([(key, "m", i) for key in keys[i : i + 3]])
+        tables.observe([(keys[i], 1), *([(keys[i - 1], 4)] if i else [])])
+        reads.append(len(reads_in_a_cycle(project, TODAY)))
+        tables.assert_right()
+    assert reads == [1, 0, 0, 0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("table", ["p", "a"])
+def test_a_late_commit_has_only_its_own_bucket_read_again(project, any_db, table):
+    tables, first = Tables(any_db, project, unique=False), int(hour(0).timestamp() // 3600)
+    keys = range(HOURS * EACH, HOURS * EACH * 21)
+    tables.predict([(key, "m", key % 7) for key in keys])
+    tables.observe([(key, 2) for key in keys[:-EACH]])
+    for late in range(3):
+        project.cycle(NOW)
+        if table == "p":
+            tables.predict([(10**4 * HOURS * EACH + late * EACH, "m", 9)], lateness=1)
+        else:
+            tables.observe([(late * EACH + 5, 9)], lateness=0)
+        reads = reads_in_a_cycle(project)
+        tables.assert_right()
+        assert not late or reads == [(first + late, first + late + 1, False)]
+
+
+@pytest.mark.slow
+def test_a_late_commit_is_still_read_after_the_cycle_that_found_it_has_failed(project, sqlite):
+    tables = Tables(sqlite, project, unique=True)
+    for key in (5, 15):
+        tables.observe([(key, 9)], lateness=0)
+        with mock.patch.object(Source, "read", side_effect=SourceError("down")), pytest.raises(SourceError):
+            project.cycle(NOW)
+        project.cycle(NOW)
+        tables.assert_right()
+
+
+@pytest.mark.slow
 def test_a_revision_is_not_taken_for_a_first_actual_where_a_prediction_has_gone(project, sqlite):
     tables = Tables(sqlite, project, unique=False)
     tables.remove("p", [25])
@@ -282,7 +399,7 @@ def test_a_revision_is_not_taken_for_a_first_actual_where_a_prediction_has_gone(
 
 
 def test_without_room_for_the_waiting_keys_old_buckets_are_read_again(project, sqlite, monkeypatch):
-    monkeypatch.setattr(additions, "MOST_KEYS", 150)
+    monkeypatch.setattr(waiting, "MOST_KEYS", 150)
     tables = Tables(sqlite, project, unique=True)
     for offset in (3, 4):
         tables.observe([(k * EACH + offset, 2) for k in range(HOURS)])
@@ -307,16 +424,16 @@ def test_the_audit_reads_in_full_only_what_changed_without_a_stamp(project, sqli
 
 
 def test_the_audit_spreads_a_large_source_s_round_over_its_cycles(project, sqlite, monkeypatch):
-    monkeypatch.setattr(audit, "SMALL_PREDICTIONS", 10)
+    monkeypatch.setattr(audit_turns, "SMALL_ROWS", 10)
     Tables(sqlite, project, unique=True, audit="auto")
     first = int(hour(0).timestamp() // 3600)
-    cycles = [reads_in_a_cycle(project) for _ in range(85)]
+    cycles = [reads_in_a_cycle(project) for _ in range(113)]
     checked = {
         i + 1: sorted(b - first for low, high, _ in own for b in range(low, high))
         for i, own in enumerate(cycles)
         if own
     }
-    assert checked == {1: [0, 1], 29: [2, 3], 57: [4, 5], 85: [0, 1]}
+    assert checked == {28: [0, 1], 56: [2, 3], 84: [4, 5], 112: [0, 1]}
 
 
 def test_the_first_run_learns_what_a_bucket_costs(project, sqlite):

@@ -7,7 +7,7 @@ column in blocks of stamps, and the blocks that have changed are the news.
 import logging
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import func, select
 
@@ -63,14 +63,23 @@ def restart_watches(columns: Sequence[StampColumn], source: str) -> dict[str, Re
     return {stamps.name: RestartWatch(stamps, source) for stamps in columns if stamps.kind in NUMBERS}
 
 
+class Step(NamedTuple):
+    """From one cycle's cursor to the next."""
+
+    old: Cursor
+    new: Cursor
+    state: dict[str, Any]  # to be saved
+    news: News | None
+    below: list[News]  # of a sequence that has started again
+
+
 def advance(
     stamps: StampColumn, watch: RestartWatch | None, saved: dict[str, Any] | None, now: float, *, fresh: bool = False
-) -> tuple[dict[str, Any], list[News]]:
-    """The state to save next, and all news since the saved one."""
+) -> Step:
     old = Cursor.from_json(saved) if saved else Cursor()
-    cursor, news = stamps.advance(old, now, fresh=fresh)
-    state, below = watch.advance(saved or {}, old, cursor) if watch else ({}, [])
-    return cursor.to_json() | state, [*filter(None, [news]), *below]
+    new, news = stamps.advance(old, now, fresh=fresh)
+    state, below = watch.advance(saved or {}, old, new) if watch else ({}, [])
+    return Step(old, new, new.to_json() | state, news, below)
 
 
 def changed_blocks(before: Blocks, after: Blocks, width: int) -> list[News]:

@@ -1,10 +1,11 @@
 """Asking a table's `arrived` column for the figures that a cursor needs."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import date, timedelta
 from typing import Any
 
-from sqlalchemy import Executable, Select, and_, bindparam, func, or_, select
+from sqlalchemy import Executable, FromClause, Select, and_, bindparam, func, or_, select
 from sqlalchemy.types import NullType
 
 from monitor.base.sql import ZERO, Sql, constant, divide, only, quoted
@@ -19,6 +20,7 @@ from monitor.source.schema.zones import UTC_ZONE, is_repeated
 
 _MODULUS, _LARGEST = constant(1_000_003.0), constant(1e308)
 _TIMESTAMPS = (Kind.INSTANT, Kind.LOCAL, Kind.DATE)
+StampRange = tuple[Any, Any]  # a floor or None, and a top; both included
 
 
 class StampColumn:
@@ -33,7 +35,7 @@ class StampColumn:
         self.field = field = time.field
         # A cursor is worth nothing once its column or the column's type has changed.
         self.name = f"{field.code} {field.kind.name}" + " strays" * strays
-        self.kind = Kind.OTHER if strays else field.kind
+        self.has_strays, self.kind = strays, Kind.OTHER if strays else field.kind
         self._time = replace(time, field=replace(field, zone=UTC_ZONE))
         self.sql = field.sql if strays else stamp_of(self._time)
         self._is_followed = self._is_stray() if strays else self._is_regular()
@@ -55,12 +57,13 @@ class StampColumn:
 
     def condition(self, news: News) -> Sql:
         """The rows of `news`, or of any other with the same `shape`, once `values` are bound."""
-        low, conditions = _parameter("low"), [self._is_followed]
+        low, high, low_date = (_parameter(f"{self.field.side}_{name}") for name in ("low", "high", "low_date"))
+        conditions = [self._is_followed]
         if news.low is not None:
             conditions.append(self.sql > low if news.strictly else self.sql >= low)
             if self.kind is Kind.ISO_TEXT:  # text is not in the order of its instants, but its date is within a day
-                conditions.insert(0, self.field.sql >= _parameter("low_date"))
-        return and_(*conditions, *([] if news.high is None else [self.sql < _parameter("high")]))
+                conditions.insert(0, self.field.sql >= low_date)
+        return and_(*conditions, *([] if news.high is None else [self.sql < high]))
 
     def shape(self, news: News) -> tuple[str, bool, bool, bool]:
         return self.name, news.low is None, news.strictly, news.high is None
@@ -69,10 +72,29 @@ class StampColumn:
         values = {"low": news.low, "high": news.high}
         if news.low is not None and self.kind is Kind.ISO_TEXT:
             values["low_date"] = to_datetime(max(news.low / MICRO - 15 * 3600, EARLIEST)).date().isoformat()
-        return values
+        return {f"{self.field.side}_{name}": value for name, value in values.items()}
 
     def stamps(self, news: News) -> Select[Any]:
         return self._relation.select(self.field.side, self.sql.label("stamp")).where(self.condition(news))
+
+    def tallied(self, raw: Sql) -> list[Sql]:
+        """What `tally_columns` needs of each row: its stamp, and the same as a whole number."""
+        if self.kind is Kind.OTHER:
+            return [raw.label("stamp"), ZERO.label("whole")]
+        time = replace(self._time, sql=raw)
+        number = self.dialect.floor(self.dialect.number(stamp_of(time)) * constant(1e3))
+        return [stamp_of(time).label("stamp"), (number if self.kind in NUMBERS else time.micros()).label("whole")]
+
+    def tally_columns(self, rows: FromClause, ranges: Sequence[StampRange]) -> list[Sql]:
+        """For each range, its rows and a checksum of their stamps. They serve all ranges with the same floors None."""
+        stamp, whole = rows.c.stamp, rows.c.whole
+        residue = whole - self.dialect.floor(divide(whole, _MODULUS)) * _MODULUS
+        columns: list[Sql] = []
+        for i, (floor, _) in enumerate(ranges):
+            inside = stamp <= _parameter(f"top{i}")
+            inside = inside if floor is None else and_(inside, stamp >= _parameter(f"floor{i}"))
+            columns += [func.count(only(inside)), func.sum(only(inside, residue))]
+        return columns
 
     def _is_regular(self) -> Sql:
         if self.kind in _TIMESTAMPS:  # PostgreSQL has 'infinity'
@@ -106,33 +128,15 @@ class StampColumn:
             return (top, None) if above.low is None else self._newest(None)
         return top, mark
 
-    def _tallies(self, lowest: Any, *ranges: tuple[Any, Any]) -> list[tuple[float, ...]]:
-        """For each range of stamps, ends included, its rows and a checksum of their stamps, all from one snapshot.
-
-        The checksum shows a row that got a new stamp inside the range, as under a top stamp from the future.
-        """
+    def _tallies(self, lowest: Any, *ranges: StampRange) -> list[tuple[float, float]]:
+        """From one snapshot. The checksum shows a row that got another stamp inside its range."""
         shape = (lowest is not None, *(floor is not None for floor, _ in ranges))
         if shape not in self._statements:
-            listed = self.stamps(News(lowest)).add_columns(self._whole().label("whole"))
-            rows = self.dialect.once(listed).subquery().c
-            residue = rows.whole - self.dialect.floor(divide(rows.whole, _MODULUS)) * _MODULUS
-            columns: list[Sql] = []
-            for i, has_floor in enumerate(shape[1:]):
-                inside = rows.stamp <= _parameter(f"top{i}")
-                inside = and_(inside, rows.stamp >= _parameter(f"floor{i}")) if has_floor else inside
-                columns += [func.count(only(inside)), func.sum(only(inside, residue))]
-            self._statements[shape] = select(*columns)
-        values = self.values(News(lowest))
-        for i, (floor, top) in enumerate(ranges):
-            values |= {f"floor{i}": floor, f"top{i}": top}
-        row = [float(value or 0) for value in self.database.rows(self._statements[shape], values)[0]]
-        return [tuple(row[i : i + 2]) for i in range(0, len(row), 2)]
-
-    def _whole(self) -> Sql:
-        """A stamp as a whole number."""
-        if self.kind in NUMBERS:
-            return self.dialect.floor(self.dialect.number(self.sql) * constant(1e3))
-        return ZERO if self.kind is Kind.OTHER else self._time.micros()
+            listed = self._relation.select(self.field.side, *self.tallied(self.field.sql))
+            rows = self.dialect.once(listed.where(self.condition(News(lowest)))).subquery()
+            self._statements[shape] = select(*self.tally_columns(rows, ranges))
+        (row,) = self.database.rows(self._statements[shape], self.values(News(lowest)) | tally_values(ranges))
+        return tallies_in(row)
 
     def _before_repeated_hour(self, floor: Any) -> Any:
         """Stamps in local time run through one hour twice when the clocks go back."""
@@ -147,8 +151,18 @@ class StampColumn:
 
 def stamp_columns(database: Database, relation: Relation, time: TimeColumn) -> list[StampColumn]:
     """For the column's regular values, and for strays if it can hold any."""
-    has_strays = time.dialect.stores_invalid_values or time.field.kind in (Kind.ISO_TEXT, Kind.NUMBER_TEXT)
-    return [StampColumn(database, relation, time, strays=strays) for strays in (False, True)[: 1 + has_strays]]
+    may_stray = time.dialect.stores_invalid_values or time.field.kind in (Kind.ISO_TEXT, Kind.NUMBER_TEXT)
+    return [StampColumn(database, relation, time, strays=strays) for strays in (False, True)[: 1 + may_stray]]
+
+
+def tally_values(ranges: Sequence[StampRange]) -> dict[str, Any]:
+    return {
+        f"{end}{i}": stamp for i, own in enumerate(ranges) for end, stamp in zip(("floor", "top"), own, strict=True)
+    }
+
+
+def tallies_in(columns: Sequence[Any]) -> list[tuple[float, float]]:
+    return [(float(rows), float(checksum or 0)) for rows, checksum in zip(columns[::2], columns[1::2], strict=True)]
 
 
 def _parameter(name: str) -> Sql:

@@ -1,18 +1,20 @@
 """From new rows to the buckets that they touch."""
 
 import logging
-from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
-from sqlalchemy import Select
+from sqlalchemy import Select, func, select
 
 from monitor.base.sql import Sql
 from monitor.source.changes.cursor import News
+from monitor.source.changes.late_commits import CellTallies, RecentTallies
 from monitor.source.changes.restart import advance, restart_watches
-from monitor.source.changes.stamps import StampColumn, stamp_columns
-from monitor.source.db.connection import Database, Rows
-from monitor.source.pairing.join import Scope
+from monitor.source.changes.stamps import StampColumn, stamp_columns, tallies_in, tally_values
+from monitor.source.db.connection import Database
+from monitor.source.pairing.join import JoinedRows, Scope
 from monitor.source.pairing.periods import gaps_beside
 from monitor.source.pairing.seasons import season_reach
 from monitor.source.schema.fields import Kind, Side
@@ -30,22 +32,30 @@ class BucketRange(NamedTuple):
     models: frozenset[str] | None = None
 
 
-class NewActuals(NamedTuple):
-    """The rows of the actuals' table that have news, where one range of stamps holds them all."""
+class Appended(NamedTuple):
+    """A table's rows above its old top stamp."""
 
     stamps: StampColumn
     news: News
 
+    @property
+    def condition(self) -> Sql:
+        return self.stamps.condition(self.news)
 
-@dataclass(frozen=True)
+
+@dataclass
 class Changes:
-    ranges: list[BucketRange]
-    predicted: list[BucketRange]  # those that new rows of the predictions' table touch
-    cursors: dict[str, Any]  # to be saved once the ranges are stored
     is_complete: bool  # else some table has no stamps, and only reading it again shows its changes
-    sides_with_rows: set[Side]
-    touched: Mapping[Side, Touched]
-    new_actuals: NewActuals | None
+    cursors: dict[str, Any] = field(default_factory=dict)  # to be saved once the ranges are stored
+    sides_with_rows: set[Side] = field(default_factory=set)
+    touched: dict[Side, Touched] = field(default_factory=lambda: {"p": set(), "a": set()})
+    ranges: list[BucketRange] = field(default_factory=list)  # all that those cells bear on
+    appended: dict[Side, Appended] = field(default_factory=dict)
+    altered: Touched = field(default_factory=set)  # by other rows than the appended ones, such as late commits
+
+    @property
+    def predicted(self) -> list[BucketRange]:
+        return ranges_of(self.touched["p"])
 
 
 class ChangeTracker:
@@ -54,52 +64,57 @@ class ChangeTracker:
     def __init__(self, database: Database, scope: Scope) -> None:
         self.database, self.scope, mapping = database, scope, scope.mapping
         stamps = [mapping.prediction_stamp, mapping.actual_stamp]
-        usable = [field for field in stamps if field and field.kind is not Kind.UNKNOWN]
+        usable = [own for own in stamps if own and own.kind is not Kind.UNKNOWN]
         self._columns = [
             column
-            for field in dict.fromkeys(usable)
-            for column in stamp_columns(database, mapping.relation(field.side), scope.time_column(field))
+            for own in dict.fromkeys(usable)
+            for column in stamp_columns(database, mapping.relation(own.side), scope.time_column(own))
         ]
         self.is_complete = stamps[0] in usable and (stamps[1] in usable or not mapping.actuals)
         self._restarts = restart_watches(self._columns, scope.settings.name)
+        self._recent = {own: RecentTallies() for own in self._columns}
         self._statements: dict[Hashable, Select[Any]] = {}
 
     def note(self, now: float, earlier: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """Cursors at the tables' present state. `earlier` ones can make that quicker."""
         saved = earlier or {}
-        return {own.name: self._advance(own, saved.get(own.name), now, fresh=True)[0] for own in self._columns}
+        return {
+            own.name: advance(own, self._restarts.get(own.name), saved.get(own.name), now, fresh=True).state
+            for own in self._columns
+        }
 
-    def changes(self, saved: dict[str, Any], now: float) -> Changes:
-        return self.database.run(lambda _: self._changes(saved, now))  # opening a transaction costs as much as a query
-
-    def _changes(self, saved: dict[str, Any], now: float) -> Changes:
-        cursors: dict[str, Any] = {}
-        touched: dict[Side, Touched] = {"p": set(), "a": set()}
-        sides: set[Side] = set()
-        actuals: list[NewActuals] = []
+    def changes(self, saved: Mapping[str, Any], now: float) -> Changes:
+        changes = Changes(self.is_complete)
         for stamps in self._columns:
-            side = stamps.field.side
-            cursors[stamps.name], found = self._advance(stamps, saved.get(stamps.name), now)
-            if cursors[stamps.name]["top"] is not None:
-                sides.add(side)
-            for news in found:
-                touched[side] |= self._touched(side, self._buckets_with(news, stamps))
-                actuals += [NewActuals(stamps, news)] if side == "a" else []
-        ranges, predicted = self._stretches(touched["p"] | touched["a"]), ranges_of(touched["p"])
-        new_actuals = actuals[0] if len(actuals) == 1 else None
-        return Changes(ranges, predicted, cursors, self.is_complete, sides, touched, new_actuals)
+            self._follow(stamps, saved.get(stamps.name), now, changes)
+        changes.ranges = self._stretches(changes.touched["p"] | changes.touched["a"])
+        return changes
 
-    def _advance(
-        self, stamps: StampColumn, saved: dict[str, Any] | None, now: float, *, fresh: bool = False
-    ) -> tuple[dict[str, Any], list[News]]:
-        return advance(stamps, self._restarts.get(stamps.name), saved, now, fresh=fresh)
+    def _follow(self, stamps: StampColumn, saved: dict[str, Any] | None, now: float, changes: Changes) -> None:
+        """Add one column's news to the changes."""
+        side = stamps.field.side
+        old, new, state, news, below = advance(stamps, self._restarts.get(stamps.name), saved, now)
+        changes.cursors[stamps.name] = state
+        changes.sides_with_rows |= set() if new.top is None else {side}
+        above: set[Hashable] = set()
+        altered = {cell for own in below for cell in self._cells_with(side, stamps.condition(own), stamps.values(own))}
+        if old.top is None or self._has_rivals(side):
+            altered |= self._cells_with(side, stamps.condition(news), stamps.values(news)) if news else set()
+        else:
+            above, late = self._recent[stamps].follow(old, new, news, partial(self._tallies, stamps, old.top, new.top))
+            altered |= late
+        if above and not stamps.has_strays:
+            changes.appended[side] = Appended(stamps, News(old.top, strictly=True))
+        others = self._touched(side, altered | above if stamps.has_strays else altered)
+        changes.altered |= others
+        changes.touched[side] |= others | self._touched(side, above)
 
     def reach_of(self, new_rows: Mapping[Side, Sql]) -> list[BucketRange]:
         """What the rows that pass these filters bear on."""
         touched: Touched = set()
         for side, condition in new_rows.items():
             if side == "p" or self.scope.mapping.actuals:
-                touched |= self._touched(side, self.database.rows(self._statement(side, condition)))
+                touched |= self._touched(side, self._cells_with(side, condition))
         return self._stretches(touched)
 
     def _stretches(self, touched: Touched) -> list[BucketRange]:
@@ -108,12 +123,25 @@ class ChangeTracker:
             return [BucketRange(grid.first, grid.last)]  # every bucket's MASE depends on the rows before that time
         return ranges_of(touched)
 
-    def _buckets_with(self, news: News, stamps: StampColumn) -> Rows:
-        if (shape := stamps.shape(news)) not in self._statements:
-            self._statements[shape] = self._statement(stamps.field.side, stamps.condition(news))
-        return self.database.rows(self._statements[shape], stamps.values(news))
+    def _cells_with(self, side: Side, condition: Sql, values: Mapping[str, Any] | None = None) -> set[Hashable]:
+        rows, cell = self._rows(side, condition)
+        return set(map(tuple, self.database.rows(rows.select(cell).distinct(), values)))
 
-    def _touched(self, side: Side, rows: Rows) -> Touched:
+    def _tallies(
+        self, stamps: StampColumn, old_top: Any, top: Any, news: News, floor: Any
+    ) -> dict[Hashable, CellTallies]:
+        ranges = (None, old_top), (floor, top)
+        if (shape := (stamps.shape(news), floor is None)) not in self._statements:
+            rows, cell = self._rows(stamps.field.side, stamps.condition(news))
+            listed = self.scope.layer(rows.select(cell).add_columns(*stamps.tallied(rows.raw(stamps.field))))
+            groups = [listed.c[name] for name in cell]
+            self._statements[shape] = select(*groups, func.count(), *stamps.tally_columns(listed, ranges)).group_by(
+                *groups
+            )
+        found = map(tuple, self.database.rows(self._statements[shape], stamps.values(news) | tally_values(ranges)))
+        return {row[:-5]: CellTallies(row[-5], *tallies_in(row[-4:])) for row in found}
+
+    def _touched(self, side: Side, rows: Collection[Any]) -> Touched:
         settings, grid = self.scope.settings, self.scope.settings.grid
         if any(row[0] is None for row in rows):
             log.warning("source %s: new rows have no readable time, and fall in no bucket", settings.name)
@@ -133,21 +161,28 @@ class ChangeTracker:
             touched |= {(later, None) for later in range(first, last + 1)}
         return touched
 
-    def _statement(self, side: Side, condition: Sql) -> Select[Any]:
+    def _has_rivals(self, side: Side) -> bool:
+        """Whether a new actual can take its pair from the bucket of an older one."""
+        mapping = self.scope.mapping
+        is_timed_by_actual = mapping.time.side == side == "a" and self.scope.settings.time_in_key is None
+        return is_timed_by_actual and not mapping.actuals_are_unique
+
+    def _rows(self, side: Side, condition: Sql) -> tuple[JoinedRows, dict[str, Sql]]:
+        """The rows that meet the condition, and the columns that name their cells."""
         scope, mapping, where = self.scope, self.scope.mapping, [condition]
         time, position = mapping.time, scope.settings.time_in_key
         if mapping.actuals and position is not None:
             time = mapping.key[position].a if side == "a" else mapping.key[position].p
         if time.side == side and (side == "p" or position is not None):
             rows = scope.alone(side, where)
-        elif time.side == side and not mapping.actuals_are_unique:
-            rows = scope.with_rivals([], where)  # a new actual takes the pair from the bucket of the old one
+        elif self._has_rivals(side):
+            rows = scope.with_rivals([], where)
         else:
             rows = scope.join(*((where, []) if side == "p" else ([], where)), outer=False)
         # With `missing` or `forecast`, one model's rows bear on the others' sums.
         is_separable = not scope.settings.forecast and scope.settings.actuals.missing is None
         models = rows.models if is_separable and (rows.p is not rows.a or side == "p") else {}
-        return rows.select({"bucket": rows.time_column(time).bucket(scope.settings.grid), **models}).distinct()
+        return rows, {"bucket": rows.time_column(time).bucket(scope.settings.grid), **models}
 
 
 def ranges_of(touched: Iterable[tuple[int, str | None]]) -> list[BucketRange]:

@@ -69,6 +69,7 @@ class Database:
         It may be called again after a failure. Work that `streams` has the time-out between calls of `keep_alive`.
         """
         if connection := getattr(self._current, "connection", None):
+            self.keep_alive()
             return work(connection)
         for _ in range(_ATTEMPTS):
             try:

@@ -29,7 +29,9 @@ class Scope:
     lean: bool = False  # few sums are taken of the pairs, so computing a column at each use beats storing it
     carried: tuple[Field, ...] = ()  # further columns of the pairs, as numbers or as text
     bounds: Bounds = field(default_factory=Bounds)
-    only_actuals: Sql | None = None  # the pairs of the actuals that meet this, in place of those of a span of time
+    only_rows: tuple[Sequence[Sql], Sequence[Sql]] | None = (
+        None  # filters on the two tables, in place of a span of time
+    )
 
     def time_column(self, field: Field, sql: Sql | None = None) -> TimeColumn:
         return TimeColumn(self.dialect, field, field.sql if sql is None else sql, self.years)
@@ -85,8 +87,8 @@ class Scope:
     def join(self, p_where: Sequence[Sql], a_where: Sequence[Sql], *, outer: bool) -> "JoinedRows":
         if not self.mapping.actuals:
             return self.alone("p", [*p_where, *a_where])
-        if self.only_actuals is not None:
-            p_where, a_where, outer = [], [self.only_actuals], False
+        if self.only_rows is not None:
+            (p_where, a_where), outer = self.only_rows, not self.only_rows[1]
         p, a = self.table("p", p_where), self.table("a", a_where)
         return JoinedRows(self, p.join(a, self.same_key(p, a), isouter=outer), p, a)
 

@@ -145,8 +145,7 @@ def _join(scope: Scope, some_models: bool, key_range: bool, time_may_move: bool,
     if key_range:
         lowest, highest = (bindparam(name, type_=NullType()) for name in ("lowest_key", "highest_key"))
         a_where.append(mapping.key[0].a.sql.between(lowest, highest))
-        if mapping.joins_in_key_order:
-            p_where.append(mapping.key[0].p.sql.between(lowest, highest))
+        p_where.append(mapping.key[0].p.sql.between(lowest, highest))
     if mapping.actuals and position is not None:
         p_where.append(scope.within(mapping.key[position].p, "pairs"))
         a_where.append(scope.within(mapping.key[position].a, "pairs"))

@@ -76,8 +76,8 @@ class Dialect(ABC):
     def join_in_bulk(self, connection: Connection) -> None:  # noqa: B027
         """For this transaction: looking rows up one by one would be slow."""
 
-    def join_in_key_order(self, connection: Connection) -> None:  # noqa: B027
-        """For this transaction: both tables have an index on the key, and the statement bounds it in both."""
+    def read_serially(self, connection: Connection) -> None:  # noqa: B027
+        """For this transaction: the server's own workers would add less than they cost."""
 
     @abstractmethod
     def interrupt(self, driver_connection: Any) -> None:

@@ -92,12 +92,9 @@ class Postgres(Dialect):
         # A fresh range looks empty to the planner, which would then compare every row with every other.
         connection.exec_driver_sql("SET LOCAL enable_nestloop = off")
 
-    def join_in_key_order(self, connection: Connection) -> None:
-        # Walking the two indexes side by side needs no memory. Parallel workers would each walk one of them whole.
-        connection.exec_driver_sql(
-            "SET LOCAL enable_nestloop = off; SET LOCAL enable_hashjoin = off; SET LOCAL enable_sort = off; "
-            "SET LOCAL max_parallel_workers_per_gather = 0"
-        )
+    def read_serially(self, connection: Connection) -> None:
+        # They could share only the join, and would pass each pair on to one process. We use several connections.
+        connection.exec_driver_sql("SET LOCAL max_parallel_workers_per_gather = 0")
 
     def interrupt(self, driver_connection: Any) -> None:
         with suppress(Exception):
