@@ -4,6 +4,7 @@ import subprocess
 
 import duckdb
 
+from monitor.source.changes.audit_turns import TURN_CYCLES
 from tests.benchmarks.measure import (
     BENCH_MAPPING,
     Table,
@@ -40,11 +41,11 @@ def measure(url, pairs, project):
     for title, more in (("`audit: 0s`", {"audit": "0s"}), ("default settings", {})):
         configure(project, url, **more).cycle()
         seconds = []
-        for _ in range(12):
+        for _ in range(TURN_CYCLES):  # so that the mean includes one turn of the audit
             now, last = add_five_minutes(url, pairs // (30 * 288)), export(url, project.directory, last)
             seconds.append(cycle_seconds(project, now))
         table.cycles(f"five minutes of new pairs, {title}", seconds)
-        table.cycles(f"an idle cycle, {title}", [cycle_seconds(project, now) for _ in range(9)])
+        table.cycles(f"an idle cycle, {title}", [cycle_seconds(project, now) for _ in range(TURN_CYCLES)])
 
 
 if __name__ == "__main__":
