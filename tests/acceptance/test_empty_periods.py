@@ -41,6 +41,20 @@ def test_days_without_sales_are_scored_in_the_cycle_that_brings_a_later_sale(pro
     assert errors(project.cycle()) == {0: 3, 1: 2, 2: 3, 3: 1, 4: 3, 5: 3, 6: 5}
 
 
+def test_a_lost_load_of_a_busy_shop_is_not_scored_as_a_day_without_sales(project, any_db):
+    any_db.create("p", "sku text, t instant, v float, stamp int", [(s, day(d), 3, 1) for s in "wxyz" for d in range(6)])
+    any_db.create(
+        "a", "sku text, t instant, v float, stamp int", [(s, day(d), 4, 1) for s in "wxyz" for d in (0, 2, 3)]
+    )
+    actuals = TABLE | {"table": "a", "missing": 0}
+    project.configure(
+        any_db, predictions=TABLE | {"table": "p", "time": "t"}, actuals=actuals, bucket="1d", windows=["1d"]
+    )
+    assert errors(project.cycle()) == {0: 1, 2: 1, 3: 1}
+    any_db.insert("a", [(s, day(5), 4, 2) for s in "wxyz"])
+    assert errors(project.cycle()) == {0: 1, 2: 1, 3: 1, 5: 1}
+
+
 def test_a_sale_with_a_stray_date_scores_no_other_day(project, sqlite):
     today = (datetime.now(UTC) - T0).days
     sales = {-today: 1, today - 8: 5, today - 6: 4, today + 5: 1}

@@ -1,7 +1,8 @@
 """The periods in which an absent actual means `missing`: those that hold some actual, and the gaps between them.
 
 Before the first actual and after the last, nothing says that nothing was sold. Nor does a long gap, or one that ends
-in the future: a single row with a stray date would make those.
+in the future: a single row with a stray date would make those. Nor does a gap after a busy bucket, which is far more
+likely a lost load.
 """
 
 import time
@@ -9,9 +10,9 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import CTE, Function, Select, func, select, true, union, union_all
+from sqlalchemy import CTE, Function, Select, and_, false, func, or_, select, true, union, union_all
 
-from monitor.base.sql import ONE, Sql, constant
+from monitor.base.sql import ONE, Sql, constant, only
 from monitor.base.times import DAY
 from monitor.config import SourceSettings
 from monitor.source.db.connection import Database
@@ -19,6 +20,8 @@ from monitor.source.pairing.join import JoinedRows, Scope
 from monitor.source.pairing.seasons import bucket_step, season_position
 from monitor.source.schema.fields import Field
 from monitor.source.schema.time_column import Bounds, Spans
+
+_FEW_ROWS, _TELLING_ROWS = 3, 200  # in a bucket that is not busy; and enough of the newest to tell
 
 
 def longest_gap(settings: SourceSettings) -> int:
@@ -39,7 +42,7 @@ def actual_rows(scope: Scope, span: str) -> tuple[JoinedRows, Field]:
 
 def held_periods(scope: Scope, span: str, *, by_position: bool = False) -> CTE:
     """Each `bucket` that holds some actual. Its `period` is the bucket again, or each position that has one."""
-    return scope.layer(_actual_times(scope, span, by_position)[0].distinct())
+    return scope.layer(_by_period(_actual_times(scope, span, by_position)[0]))
 
 
 def filled_periods(scope: Scope, span: str, *, by_position: bool = False, listed: bool = False) -> CTE:
@@ -54,6 +57,7 @@ def filled_periods(scope: Scope, span: str, *, by_position: bool = False, listed
     start, stop = (scope.bounds.parameter(lambda spans, end=end: grid.bucket(spans[span][end])) for end in (0, 1))  # type: ignore[misc]
     period = gaps.c.period + steps.c.number * (bucket_step(settings) if by_position else ONE)
     empty = select(period).select_from(gaps.join(steps, steps.c.number < gaps.c.distance))
+    empty = empty.where(gaps.c.busy.is_(None))
     empty = empty.where(gaps.c.bucket + steps.c.number >= start, gaps.c.bucket + steps.c.number < stop)
     if listed and not settings.actuals.aggregate:
         empty = empty.where(gaps.c.shortest <= ONE)
@@ -83,26 +87,37 @@ class _Neighbours(Bounds):
 
 
 def _gaps(scope: Scope, span: str, held: CTE, by_position: bool) -> CTE:
-    """The last `bucket` and `period` before each gap that reaches into the span, and the `distance` to the next."""
+    """The last of `held_periods` before each gap that reaches into the span, and the `distance` to the next."""
     settings, most = scope.settings, longest_gap(scope.settings)
     beside = replace(scope, bounds=_Neighbours(scope.bounds, span, (most + 2) * settings.bucket.seconds))
     (before, earlier), (after, later) = (_actual_times(beside, side, by_position) for side in ("before", "after"))
-    nearest = before.order_by(earlier.desc()).limit(ONE).cte(), after.order_by(later).limit(ONE).cte()
+    ordered = before.order_by(earlier.desc()).limit(constant(_TELLING_ROWS)), after.order_by(later).limit(ONE)
+    nearest = (_by_period(rows).cte() for rows in ordered)
     known = union_all(*map(select, (held, *nearest))).cte().c
     distance: Sql = Function("lead", known.bucket).over(order_by=known.period) - known.bucket
-    steps = select(known.bucket, known.period, distance.label("distance")).cte().c
+    steps = select(*known, distance.label("distance")).cte().c
     rows = select(*steps, func.min(steps.distance).over().label("shortest")).cte().c
     present = scope.bounds.parameter(lambda _: settings.grid.bucket(time.time()))
     is_gap = rows.distance.between(constant(2), constant(most))
     return scope.layer(select(*rows).where(is_gap, rows.bucket + rows.distance <= present))
 
 
+def _by_period(actuals: Select[Any]) -> Select[Any]:
+    """Each `bucket` and `period`. It is `busy` if it has more than a few actuals, and those not of one series."""
+    bucket, period, *series = actuals.cte().c
+    has_several = or_(false(), *(func.min(column) != func.max(column) for column in series))
+    busy = only(and_(func.count() > constant(_FEW_ROWS), has_several))
+    return select(bucket, period, busy.label("busy")).group_by(bucket, period)
+
+
 def _actual_times(scope: Scope, span: str, by_position: bool) -> tuple[Select[Any], Sql]:
-    """Each actual's `bucket` and `period`, and the column that orders them."""
+    """Each actual's `bucket`, `period` and series, and the column that orders them."""
     (rows, field), actual = actual_rows(scope, span), scope.mapping.actual
     bucket = rows.time_column(field).bucket(scope.settings.grid)
     period = season_position(scope.settings, rows.time_column(field)) if by_position else bucket
-    listed = rows.select({"bucket": bucket, "period": period})
+    keys = enumerate(rows.keys.items())
+    series = {name: scope.dialect.text(key) for i, (name, key) in keys if i != scope.settings.time_in_key}
+    listed = rows.select({"bucket": bucket, "period": period, **series})
     return listed.where(rows.has_actual_row, actual.present(rows.raw(actual))), rows.raw(field)
 
 
