@@ -21,7 +21,7 @@ from monitor.source.schema.time_column import Bounds, Spans
 from monitor.source.schema.zones import Years
 
 log = logging.getLogger(__name__)
-Counting = Literal["rows", "keys", "predictions"]  # what a survey counts: the last two once each
+_Counted = Literal["rows", "keys", "predictions"]  # what a survey counts: the last two once each
 
 
 class TooManyRows(ConfigError):
@@ -86,14 +86,14 @@ class SumsQuery:
             statement, sums, bounds = self._statement(variant)
             return sums, connection.execute(statement, bounds.values(spans) | values).all()
 
-        dialect, hopes = self._database.dialect, self._may_skip_merging and not self.has_met_repeats
+        dialect, tries_unmerged = self._database.dialect, self._may_skip_merging and not self.has_met_repeats
         if models:
             return run(variant)
         if not self._database.hash_joins:
             dialect.read_serially(connection)
-        if not (hopes or self._bounds_keys):
+        if not (tries_unmerged or self._bounds_keys):
             return run(variant)
-        found = self.survey(variant.years, spans, is_exact=hopes, with_extent=self._bounds_keys)
+        found = self.survey(variant.years, spans, is_exact=tries_unmerged, with_extent=self._bounds_keys)
         # A single-precision key would come back rounded, and so bound too little.
         is_whole = found.lowest is not None and not isinstance(found.lowest, float)
         if is_whole and found.has_all_keys and found.highest - found.lowest < 3 * found.predictions:
@@ -101,7 +101,7 @@ class SumsQuery:
             variant = variant._replace(key_range=True)
             values |= {"lowest_key": found.lowest, "highest_key": found.highest}
             dialect.join_in_bulk(connection)
-        if hopes:
+        if tries_unmerged:
             # A repeated row in either table would make the join longer than the list of distinct predictions.
             sums, rows = run(variant._replace(merged=False))
             column = sums.positions[settings.catalog.layout.index["predictions"]] - len(sums.columns)
@@ -114,14 +114,14 @@ class SumsQuery:
     def survey(self, years: Years, spans: Spans, *, is_exact: bool = True, with_extent: bool = False) -> Survey:
         """Unless `is_exact`, a prediction that the table repeats may count more than once."""
 
-        def ask(how: Counting) -> Sequence[Any]:
+        def ask(how: _Counted) -> Sequence[Any]:
             statement, bounds = self._survey(years, how, with_extent)
             return self._database.rows(statement, bounds.values(spans))[0]
 
         may_repeat = is_exact and not self._mapping.predictions_are_unique
         # Sorting one short column takes a fifth of the time of comparing whole rows, and is mostly proof enough.
         is_short = len(self._mapping.key) == 1 and self._mapping.key[0].p.kind in (Kind.NUMBER, Kind.UUID)
-        how: Counting = "rows" if not may_repeat else "keys" if is_short else "predictions"
+        how: _Counted = "rows" if not may_repeat else "keys" if is_short else "predictions"
         rows, keys, *extent = ask(how)
         if how == "keys" and keys < rows:
             rows, keys, *extent = ask("predictions")
@@ -133,7 +133,7 @@ class SumsQuery:
         sums = totals.aggregates(self._settings.catalog, found, variant.skipped)
         return totals.by_bucket(scope, found, sums, lumped=variant.lumped), sums, scope.bounds
 
-    def _build_survey(self, years: Years, how: Counting, with_extent: bool) -> tuple[Executable, Bounds]:
+    def _build_survey(self, years: Years, how: _Counted, with_extent: bool) -> tuple[Executable, Bounds]:
         """The span's rows, their keys and, `with_extent`, the lowest and the highest key."""
         scope, mapping = Scope(self._settings, self._mapping, self._database.dialect, years), self._mapping
         rows = scope.alone("p", [scope.within(mapping.time, "pairs")])

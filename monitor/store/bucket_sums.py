@@ -12,7 +12,7 @@ from sqlalchemy import and_, bindparam, func, select
 
 from monitor.metrics.sums import CellKey, Floats, Ints, Label, Series, Sums
 from monitor.store import tables
-from monitor.store.cells import TOTAL, Departed, Departure, Restatement, StoredCell, from_sheet, read_losses, to_sheet
+from monitor.store.cells import TOTAL, Departed, Departure, Restatement, StoredCell, from_matrix, read_losses, to_matrix
 from monitor.store.packing import pack, pack_total
 from monitor.store.source_store import ReadProgress, SourceStore
 
@@ -136,17 +136,17 @@ def _cells(stored: SourceStore, rows: Sequence[Any]) -> dict[CellKey, StoredCell
         cell = StoredCell(total, next(each) if blob else None, (predictions_at or 0, actuals_at or 0))
         if losses:
             matrix = stored.labelled(layout, [departed], raw=True)[0] if departed else _all_departed(cell)
-            live, *sheets = np.split(matrix, np.flatnonzero(matrix[:, 0] == TOTAL)[1:])
-            departures = tuple(map(Departure, read_losses(losses), sheets))
-            cell = cell._replace(departed=Departed(from_sheet(live), departures, corrected or 0))
+            live, *gone = np.split(matrix, np.flatnonzero(matrix[:, 0] == TOTAL)[1:])
+            departures = tuple(map(Departure, read_losses(losses), gone))
+            cell = cell._replace(departed=Departed(from_matrix(live), departures, corrected or 0))
         found[names[model], bucket] = cell
     return found
 
 
 def _all_departed(cell: StoredCell) -> Floats:
     """The live sums and the departed ones of a cell that has lost all its rows, and counts them all."""
-    sheet = to_sheet(cell.total, cell.parts)
-    return np.concatenate((to_sheet(np.zeros(len(cell.total)), None), sheet))
+    matrix = to_matrix(cell.total, cell.parts)
+    return np.concatenate((to_matrix(np.zeros(len(cell.total)), None), matrix))
 
 
 def _unsettled_since(cell: StoredCell) -> float | None:
@@ -158,7 +158,7 @@ def _departed_columns(stored: SourceStore, cell: StoredCell) -> tuple[Any, ...]:
         return None, None, None, None
     live, departures, corrected = cell.departed
     kept = Sums(stored.layout, cell.total - live.total)
-    matrix = np.concatenate([to_sheet(*live), *(sheet for _, sheet in departures)])
+    matrix = np.concatenate([to_matrix(*live), *(matrix for _, matrix in departures)])
     # Under retention most cells end up wholly departed, and must not take twice the room for it.
     blob = None if np.array_equal(matrix, _all_departed(cell), equal_nan=True) else pack([matrix])[0]
     losses = json.dumps([loss for loss, _ in departures], separators=(",", ":"))

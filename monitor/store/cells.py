@@ -12,7 +12,7 @@ from monitor.metrics.sums import Cell, CellKey, Floats
 
 # A cell can lose three kinds of rows. A list of row counts has them in this order.
 PREDICTIONS, ACTUALS, LOOK_BACK = range(3)  # the last: rows of other buckets or models that MASE, OWA and rmae rest on
-TOTAL = -1  # heads the total's row in a sheet, where the other rows have their label's number
+TOTAL = -1  # heads the total's row in a matrix, where the other rows have their label's number
 
 Verdict = Literal["retention", "correction", "backfill", "remapping"]
 
@@ -32,7 +32,7 @@ class Departure(NamedTuple):
     """A loss, and the sums of its rows."""
 
     loss: Loss
-    sheet: Floats
+    matrix: Floats
 
 
 class Departed(NamedTuple):
@@ -83,11 +83,11 @@ def read_losses(text: str | None) -> list[Loss]:
     return [Loss(*fields) for fields in json.loads(text)] if text else []
 
 
-def to_sheet(total: Floats, parts: Floats | None) -> Floats:
+def to_matrix(total: Floats, parts: Floats | None) -> Floats:
     """The total and the parts as one matrix, so that one operation serves both."""
     first = np.concatenate(([TOTAL], total))[None]
     return first if parts is None else np.concatenate((first, parts))
 
 
-def from_sheet(sheet: Floats) -> Cell:
-    return Cell(sheet[0, 1:], sheet[1:] if len(sheet) > 1 else None)
+def from_matrix(matrix: Floats) -> Cell:
+    return Cell(matrix[0, 1:], matrix[1:] if len(matrix) > 1 else None)

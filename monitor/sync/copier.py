@@ -16,9 +16,9 @@ from monitor.store import bucket_sums
 from monitor.store.cells import PREDICTIONS, Restatement, StoredCell
 from monitor.store.source_store import SourceStore
 from monitor.sync.additions import Additions
+from monitor.sync.cell_math import CellMath
 from monitor.sync.limits import NameLimits
 from monitor.sync.restate import Counts, ReadContext, changed, has_lost, restate
-from monitor.sync.sheets import Sheets
 from monitor.sync.sweep import ReadCost, bundle, gather
 from monitor.sync.uncounted import note_changes
 
@@ -34,7 +34,11 @@ class Copier:
 
     def __init__(self, source: Source, stored: SourceStore, cache: SumsCache, show: ShowProgress) -> None:
         self.source, self.stored, self.cache, self._show = source, stored, cache, show
-        self.settings, self.grid, self.sheets = source.settings, source.settings.grid, Sheets(source.settings.catalog)
+        self.settings, self.grid, self.cell_math = (
+            source.settings,
+            source.settings.grid,
+            CellMath(source.settings.catalog),
+        )
         self.progress = replace(stored.progress)
         self.cost = ReadCost(self.progress.seconds_per_bucket, self.progress.overhead)
         self.limits = NameLimits(source, stored)
@@ -81,12 +85,12 @@ class Copier:
                 read |= chunk.cells
                 labels |= chunk.labels
         read, labels = self.limits.fit(read, labels)
-        differing, old = changed(self.sheets, stored, read), self.grid.bucket(now - DAY)
+        differing, old = changed(self.cell_math, stored, read), self.grid.bucket(now - DAY)
         came = self._newcomers(stored, differing, predicted or (), old)
         self._has_old_predictions |= bool(came) or any(key[1] < old and key not in stored for key in read)
         holds_scales = self._holds_scales(predicted is not None)
         context = ReadContext(now, self.final_at, is_backlog, self.progress.remapped, holds_scales)
-        change = self.write(restate(self.sheets, stored, read, differing, came, context), labels)
+        change = self.write(restate(self.cell_math, stored, read, differing, came, context), labels)
         cells = stored | change.put | change.noted
         self.additions.note_read(chunks, {bucket for (_, bucket), cell in cells.items() if cell.departed})
         return change
@@ -98,8 +102,8 @@ class Copier:
         read = {
             key: add_cells(layout, stored[key].live, cell) if key in stored else cell for key, cell in terms.items()
         }
-        differing = changed(self.sheets, stored, read)
-        change = restate(self.sheets, stored, read, differing, {}, ReadContext(now, self.final_at))
+        differing = changed(self.cell_math, stored, read)
+        change = restate(self.cell_math, stored, read, differing, {}, ReadContext(now, self.final_at))
         change.gains = {key: terms[key] for key, cell in stored.items() if not cell.departed}
         return self.write(change, labels)
 

@@ -15,10 +15,10 @@ from monitor.store.cells import (
     Departure,
     Loss,
     StoredCell,
-    from_sheet,
-    to_sheet,
+    from_matrix,
+    to_matrix,
 )
-from monitor.sync.sheets import Sheets, ratio
+from monitor.sync.cell_math import CellMath, ratio
 
 
 class RowChange(NamedTuple):
@@ -31,46 +31,46 @@ class RowChange(NamedTuple):
     is_all: bool  # whether nothing else is known to have changed
 
 
-def departure(sheets: Sheets, before: Cell, after: Cell, change: RowChange, now: float) -> Departure:
+def departure(cell_math: CellMath, before: Cell, after: Cell, change: RowChange, now: float) -> Departure:
     """The sums of the rows lost between two reads."""
-    old, new = to_sheet(*before), to_sheet(*after)
+    old, new = to_matrix(*before), to_matrix(*after)
     only_lost = change.is_all and not (change.back + change.unsure).any()
-    if only_lost and sheets.may_be_part_of(before.total, after.total):
-        sheet = sheets.subtract(old, new)
+    if only_lost and cell_math.may_be_part_of(before.total, after.total):
+        matrix = cell_math.subtract(old, new)
     elif change.lost[:LOOK_BACK].any():  # the difference would cancel whatever else has changed
-        sheet = sheets.share_lost(old, new, change.lost)
+        matrix = cell_math.share_lost(old, new, change.lost)
     else:  # only the terms that look back keep their stored values
-        sheet = sheets.scale(sheets.subtract(old, new), np.array([0, 0, 1]))
-    return Departure(Loss(now, change.lost.tolist(), [0, 0, 0], change.new.tolist()), sheet)
+        matrix = cell_math.scale(cell_math.subtract(old, new), np.array([0, 0, 1]))
+    return Departure(Loss(now, change.lost.tolist(), [0, 0, 0], change.new.tolist()), matrix)
 
 
 def after_return(
-    sheets: Sheets, departures: Sequence[Departure], before: Cell, after: Cell, change: RowChange
+    cell_math: CellMath, departures: Sequence[Departure], before: Cell, after: Cell, change: RowChange
 ) -> list[Departure]:
     """Rows that are surely back take their departed sums' place. Those that may be are only noted."""
     found, back, unsure = list(departures), change.back, change.unsure
     if not found[-1].loss.is_settled:  # a reload may give its rows new keys
         unsure = unsure + change.new
-    gained = sheets.subtract(to_sheet(*after), to_sheet(*before))
+    gained = cell_math.subtract(to_matrix(*after), to_matrix(*before))
     # A restore brings back what retention took, and a reload what has just vanished.
     order = sorted(range(len(found)), key=lambda i: (found[i].loss.is_settled, found[i].loss.verdict != "retention"))
     for position in order:
-        loss, sheet = found[position]
+        loss, matrix = found[position]
         rows, regained = np.array(loss.rows), np.array(loss.regained)
         is_all_gained = np.allclose(change.back + change.unsure + change.new, rows)
-        if is_all_gained and _same_errors(sheets, sheet[0, 1:], gained[0, 1:]):
+        if is_all_gained and _same_errors(cell_math, matrix[0, 1:], gained[0, 1:]):
             return found[:position] + found[position + 1 :]
         if (taken := np.minimum(back, rows)).any():
             is_exact = change.is_all and np.array_equal(taken, change.back + change.unsure)
-            if is_exact and sheets.may_be_part_of(sheet[0, 1:], gained[0, 1:]):
-                sheet = sheets.subtract(sheet, gained)
+            if is_exact and cell_math.may_be_part_of(matrix[0, 1:], gained[0, 1:]):
+                matrix = cell_math.subtract(matrix, gained)
             else:
-                sheet = sheets.scale(sheet, 1 - ratio(taken, rows))
+                matrix = cell_math.scale(matrix, 1 - ratio(taken, rows))
             rows, back = rows - taken, back - taken
         # The last loss is given all remaining rows: a gain far larger than the loss is then not taken for a return.
         noted = unsure * (rows > 0) if position == order[-1] else np.clip(rows - regained, 0, unsure)
         unsure = unsure - noted
-        found[position] = Departure(loss._replace(rows=rows.tolist(), regained=(regained + noted).tolist()), sheet)
+        found[position] = Departure(loss._replace(rows=rows.tolist(), regained=(regained + noted).tolist()), matrix)
     return [new for new, old in zip(found, departures, strict=True) if any(new.loss.rows) or not any(old.loss.rows)]
 
 
@@ -95,33 +95,33 @@ def counts(loss: Loss, final_at: float) -> bool:
 
 
 def counted(
-    sheets: Sheets, live: Cell, departures: Sequence[Departure], filled_at: tuple[float, float], final_at: float
+    cell_math: CellMath, live: Cell, departures: Sequence[Departure], filled_at: tuple[float, float], final_at: float
 ) -> StoredCell:
     """The live sums plus the departed ones that count."""
     if not departures:
         return StoredCell(*live, filled_at)
     cell = live
-    if kept := [sheets.scale(sheet, still_gone(loss)) for loss, sheet in departures if counts(loss, final_at)]:
-        gone = sheets.as_counted(sheets.add(kept))
-        predictions, joined = sheets.index["predictions"], sheets.index["joined"]
+    if kept := [cell_math.scale(matrix, still_gone(loss)) for loss, matrix in departures if counts(loss, final_at)]:
+        gone = cell_math.as_counted(cell_math.add(kept))
+        predictions, joined = cell_math.index["predictions"], cell_math.index["joined"]
         # A prediction has one actual at most, so any more are back again or have lost their prediction.
         room = live.total[predictions] + gone[0, 1 + predictions] - live.total[joined]
         if gone[0, 1 + joined] > room:
             share = max(room, 0) / gone[0, 1 + joined]
-            gone = sheets.scale(gone, np.array([1, share, share]))
-        cell = from_sheet(sheets.add([to_sheet(*live), gone]))
+            gone = cell_math.scale(gone, np.array([1, share, share]))
+        cell = from_matrix(cell_math.add([to_matrix(*live), gone]))
     corrected = sum(
-        sheet[0, 1 + sheets.index["n"]] * still_gone(loss)[ACTUALS]
-        for loss, sheet in departures
+        matrix[0, 1 + cell_math.index["n"]] * still_gone(loss)[ACTUALS]
+        for loss, matrix in departures
         if loss.verdict != "remapping" and not counts(loss, final_at)
     )
     return StoredCell(*cell, filled_at, Departed(live, tuple(departures), float(corrected)))
 
 
-def after_verdicts(sheets: Sheets, departures: Sequence[Departure], losses: Sequence[Loss]) -> list[Departure]:
+def after_verdicts(cell_math: CellMath, departures: Sequence[Departure], losses: Sequence[Loss]) -> list[Departure]:
     """The departures with their losses as now decided. Those that were decided alike are merged, to keep them few."""
     found: list[Departure] = []
-    for (was, sheet), loss in zip(departures, losses, strict=True):
+    for (was, matrix), loss in zip(departures, losses, strict=True):
         if loss.is_settled and not was.is_settled and loss.verdict != "retention":
             # The rows that seemed to bring older departed ones back are gone again, so the older sums count again.
             found = [
@@ -130,12 +130,12 @@ def after_verdicts(sheets: Sheets, departures: Sequence[Departure], losses: Sequ
             ]
         alike = next((i for i, (old, _) in enumerate(found) if _are_alike(old, loss)), None)
         if alike is None:
-            found.append(Departure(loss, sheet))
+            found.append(Departure(loss, matrix))
             continue
-        both = [(*found[alike], still_gone(found[alike].loss)), (loss, sheet, still_gone(loss))]
+        both = [(*found[alike], still_gone(found[alike].loss)), (loss, matrix, still_gone(loss))]
         rows = sum(np.multiply(one.rows, share) for one, _, share in both)
         merged = loss._replace(rows=np.asarray(rows).tolist(), regained=[0, 0, 0])
-        found[alike] = Departure(merged, sheets.add(sheets.scale(sums, share) for _, sums, share in both))
+        found[alike] = Departure(merged, cell_math.add(cell_math.scale(sums, share) for _, sums, share in both))
     return found
 
 
@@ -145,6 +145,6 @@ def _are_alike(first: Loss, second: Loss) -> bool:
     return first.verdict == "retention" or first.at // DAY == second.at // DAY
 
 
-def _same_errors(sheets: Sheets, first: Floats, second: Floats) -> bool:
-    columns = [sheets.index[name] for name in ("n", "absolute", "squared", "actual_squared")]
+def _same_errors(cell_math: CellMath, first: Floats, second: Floats) -> bool:
+    columns = [cell_math.index[name] for name in ("n", "absolute", "squared", "actual_squared")]
     return bool(np.allclose(first[columns], second[columns], rtol=1e-9, atol=0))

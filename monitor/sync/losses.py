@@ -29,7 +29,7 @@ class Losses:
     """Judges a source's losses. It holds no state: losses and verdicts are stored with their cells."""
 
     def __init__(self, copier: Copier) -> None:
-        self._copier, self._stored, self._sheets = copier, copier.stored, copier.sheets
+        self._copier, self._stored, self._cell_math = copier, copier.stored, copier.cell_math
         self._settings, self._grid, self._progress = copier.settings, copier.grid, copier.progress
 
     def check_training(self, *, is_remapped: bool) -> None:
@@ -86,7 +86,7 @@ class Losses:
         for model in sorted(found, key=lambda model: -max(found[model])):
             cells = self._cells_around(model, found[model])
             known = verdicts.SourceFacts(now, grid.covering(4 * 3600), present, progress.purged_to, progress.remapped)
-            decided, purged_to = verdicts.decide(self._sheets, cells, known)
+            decided, purged_to = verdicts.decide(self._cell_math, cells, known)
             progress.purged_to = max((b for b in (purged_to, progress.purged_to) if b is not None), default=None)
             if any(loss.verdict is None for own in decided.values() for loss in own):
                 looking_back.append((model, int(cells.buckets[0]), decided))
@@ -120,9 +120,9 @@ class Losses:
                     loss._replace(is_settled=loss.is_settled or loss.verdict == "retention" or loss.at <= due)
                     for loss in decided[key[1]]
                 ]
-                found = departures.after_verdicts(self._sheets, old.departures, settled)
-                new = departures.counted(self._sheets, old.live, found, old.filled_at, self._copier.final_at(key[1]))
-                enter(self._sheets.layout, change, key, old, new)
+                found = departures.after_verdicts(self._cell_math, old.departures, settled)
+                new = departures.counted(self._cell_math, old.live, found, old.filled_at, self._copier.final_at(key[1]))
+                enter(self._cell_math.layout, change, key, old, new)
             self._copier.write(change, {})
             repairs += len(change.put) + len(change.drop)
         return repairs

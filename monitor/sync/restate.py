@@ -9,8 +9,8 @@ from monitor.metrics.sums import Cell, CellKey, Floats, Layout
 from monitor.source.queries.newcomers import Newcomers
 from monitor.store.cells import ACTUALS, LOOK_BACK, PREDICTIONS, Restatement, StoredCell
 from monitor.sync import departures
+from monitor.sync.cell_math import CellMath
 from monitor.sync.departures import RowChange
-from monitor.sync.sheets import Sheets
 
 Counts = tuple[list[float], list[float]]  # a cell's live rows before a read and after it
 
@@ -27,15 +27,15 @@ class ReadContext:
 
 
 def changed(
-    sheets: Sheets, stored: Mapping[CellKey, StoredCell], read: Mapping[CellKey, Cell]
+    cell_math: CellMath, stored: Mapping[CellKey, StoredCell], read: Mapping[CellKey, Cell]
 ) -> dict[CellKey, Counts]:
     """The stored cells whose live sums differ from those read."""
     if not stored:
         return {}
-    layout, nothing = sheets.layout, sheets.nothing
+    layout, nothing = cell_math.layout, cell_math.nothing
     old, new = [cell.live for cell in stored.values()], [read.get(key, nothing) for key in stored]
     before, after = np.array([cell.total for cell in old]), np.array([cell.total for cell in new])
-    counts = zip(sheets.rows(before).tolist(), sheets.rows(after).tolist(), strict=True)
+    counts = zip(cell_math.rows(before).tolist(), cell_math.rows(after).tolist(), strict=True)
     return {
         key: rows
         for key, was, cell, rows, agrees in zip(stored, old, new, counts, layout.agree(before, after), strict=True)
@@ -48,7 +48,7 @@ def has_lost(counts: Counts) -> bool:
 
 
 def restate(
-    sheets: Sheets,
+    cell_math: CellMath,
     stored: Mapping[CellKey, StoredCell],
     read: Mapping[CellKey, Cell],
     differing: Mapping[CellKey, Counts],
@@ -60,7 +60,7 @@ def restate(
     added = {key: StoredCell(*cell, (filled, filled)) for key, cell in read.items() if key not in stored}
     change = Restatement(added, before=stored)
     for key, counts in differing.items():
-        old, live, (had, has) = stored[key], read.get(key, sheets.nothing), counts
+        old, live, (had, has) = stored[key], read.get(key, cell_math.nothing), counts
         filled_at = (
             filled if has[PREDICTIONS] > 2 * had[PREDICTIONS] else old.filled_at[PREDICTIONS],
             filled if has[ACTUALS] > 2 * had[ACTUALS] else old.filled_at[ACTUALS],
@@ -68,16 +68,16 @@ def restate(
         if not (old.departed or has_lost(counts) or key in newcomers or context.holds_scales):
             change.put[key] = StoredCell(*live, filled_at)
             continue
-        rows = _row_change(sheets, old.live.total, live.total, newcomers.get(key), context)
+        rows = _row_change(cell_math, old.live.total, live.total, newcomers.get(key), context)
         found = list(old.departures)
         if found and (rows.back + rows.unsure + rows.new).any():
-            found = departures.after_return(sheets, found, old.live, live, rows)
+            found = departures.after_return(cell_math, found, old.live, live, rows)
             if rows.back.any() or len(found) < len(old.departures):
                 filled_at = old.filled_at
-        if rows.lost.any() or (context.holds_scales and had == has and _only_scales_differ(sheets, old.live, live)):
-            found.append(departures.departure(sheets, old.live, live, rows, context.now))
-        new = departures.counted(sheets, live, found, filled_at, context.final_at(key[1]))
-        enter(sheets.layout, change, key, old, new)
+        if rows.lost.any() or (context.holds_scales and had == has and _only_scales_differ(cell_math, old.live, live)):
+            found.append(departures.departure(cell_math, old.live, live, rows, context.now))
+        new = departures.counted(cell_math, live, found, filled_at, context.final_at(key[1]))
+        enter(cell_math.layout, change, key, old, new)
     return change
 
 
@@ -94,16 +94,16 @@ def enter(layout: Layout, change: Restatement, key: CellKey, old: StoredCell, ne
 
 
 def _row_change(
-    sheets: Sheets, before: Floats, after: Floats, newcomers: Newcomers | None, context: ReadContext
+    cell_math: CellMath, before: Floats, after: Floats, newcomers: Newcomers | None, context: ReadContext
 ) -> RowChange:
-    had, has = sheets.rows(before), sheets.rows(after)
+    had, has = cell_math.rows(before), cell_math.rows(after)
     new, stamped = np.zeros(3), np.full(3, np.inf)  # where stamps tell nothing, any row may have a new one
     if newcomers:
         new, stamped[:LOOK_BACK] = _surely_new(had, has, newcomers), newcomers.stamped
         stamped[LOOK_BACK] = np.inf if any(newcomers.stamped) else 0
     lost, gained = np.maximum(had - has + new, 0), np.maximum(has - new - had, 0)
-    if sheets.shared:  # a pair that is no longer scored shares nothing with the benchmark either
-        unscored = before[sheets.index["n"]] - after[sheets.index["n"]] - lost[ACTUALS]
+    if cell_math.shared:  # a pair that is no longer scored shares nothing with the benchmark either
+        unscored = before[cell_math.index["n"]] - after[cell_math.index["n"]] - lost[ACTUALS]
         lost[LOOK_BACK] = max(lost[LOOK_BACK] - max(unscored, 0), 0)
     unsure = np.minimum(gained, np.maximum(stamped - new, 0))
     is_all = not context.is_remapping and not (newcomers and any(newcomers.stamped))
@@ -124,9 +124,9 @@ def _surely_new(had: Floats, has: Floats, newcomers: Newcomers) -> Floats:
     return np.append(new, has[LOOK_BACK] * new[ACTUALS] // max(has[ACTUALS], 1))
 
 
-def _only_scales_differ(sheets: Sheets, before: Cell, after: Cell) -> bool:
-    own = np.where(sheets.place == LOOK_BACK, before.total, after.total)
-    return _agree(sheets.layout, before.total, own) and not _agree(sheets.layout, before.total, after.total)
+def _only_scales_differ(cell_math: CellMath, before: Cell, after: Cell) -> bool:
+    own = np.where(cell_math.place == LOOK_BACK, before.total, after.total)
+    return _agree(cell_math.layout, before.total, own) and not _agree(cell_math.layout, before.total, after.total)
 
 
 def _agree(layout: Layout, first: Floats, second: Floats) -> bool:

@@ -14,6 +14,7 @@ from monitor.source.schema.fields import NUMBERS, TIMES, Kind
 from monitor.source.schema.names import model_name
 
 _SAMPLE_BUCKETS = 8
+_EARLY_BUCKETS, _EARLY_ROWS = 25, 20_000  # that a sample is spread over, at least; the source scans them all
 
 
 def choose_kinds(source: Source, bins: Bins) -> None:
@@ -25,10 +26,13 @@ def choose_kinds(source: Source, bins: Bins) -> None:
 
 
 def fit_scales(source: Source, bins: Bins, cells: Mapping[CellKey, float]) -> None:
-    """Give the models of these cells the scales that they lack, from a sample that is spread over the cells' rows."""
+    """Give the models of these cells the scales that they lack, from a sample of their earliest rows."""
     by_model: dict[str, dict[int, float]] = defaultdict(dict)
+    taken = defaultdict[str, float](float)
     for (model, bucket), rows in sorted(cells.items()):
-        by_model[model][bucket] = rows
+        if len(by_model[model]) < _EARLY_BUCKETS or taken[model] < _EARLY_ROWS:
+            by_model[model][bucket] = rows
+            taken[model] += rows
     buckets: set[int] = set()
     for own in by_model.values():
         wanted = max(_SAMPLE_BUCKETS, SAMPLE_ROWS * len(own) / max(sum(own.values()), 1))

@@ -90,8 +90,8 @@ class Updater:
 
     def _reach_of(self, changed_rows: Mapping[Side, Sql]) -> tuple[list[BucketRange], list[BucketRange]]:
         """Of all of them, and of those that are predictions."""
-        predictions: dict[Side, Sql] = {side: rows for side, rows in changed_rows.items() if side == "p"}
-        return self.source.tracker.reach_of(changed_rows), self.source.tracker.reach_of(predictions)
+        touched = self.source.tracker.touched_by(changed_rows)
+        return self.source.tracker.reach_of(touched["p"] | touched["a"]), self.source.tracker.reach_of(touched["p"])
 
     def _follow_stamps(self, now: float, recent: Callable[[], Sequence[BucketRange]]) -> None:
         self._finish_full_read(now, anew=self._is_remapped)

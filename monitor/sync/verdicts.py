@@ -10,8 +10,8 @@ from monitor.metrics.sums import Bools, Floats
 from monitor.store.cells import ACTUALS, LOOK_BACK, PREDICTIONS, Loss, Verdict
 from monitor.store.losses import CellRun
 from monitor.sync import retention
+from monitor.sync.cell_math import CellMath
 from monitor.sync.departures import still_gone
-from monitor.sync.sheets import Sheets
 
 
 @dataclass(frozen=True)
@@ -25,12 +25,12 @@ class SourceFacts:
     is_remapping: bool  # rows have vanished because the settings changed
 
 
-def decide(sheets: Sheets, cells: CellRun, facts: SourceFacts) -> tuple[dict[int, list[Loss]], int | None]:
+def decide(cell_math: CellMath, cells: CellRun, facts: SourceFacts) -> tuple[dict[int, list[Loss]], int | None]:
     """The losses of each bucket that has something to settle, and the newest bucket that retention has now reached.
 
     A loss of nothing but rows that the cell looks back to gets no verdict here.
     """
-    by_table = [_judge(sheets, cells, facts, table) for table in (PREDICTIONS, ACTUALS)]
+    by_table = [_judge(cell_math, cells, facts, table) for table in (PREDICTIONS, ACTUALS)]
     is_purged, is_backfill, is_revived = (first | second for first, second in zip(*by_table, strict=True))
     is_purged |= is_backfill & is_purged.any()  # a backfill that goes with older rows was purged like them
     otherwise: Verdict = "remapping" if facts.is_remapping else "correction"
@@ -50,7 +50,7 @@ def decide(sheets: Sheets, cells: CellRun, facts: SourceFacts) -> tuple[dict[int
     return decided, int(cells.buckets[is_purged][-1]) if is_purged.any() else None
 
 
-def _judge(sheets: Sheets, cells: CellRun, facts: SourceFacts, table: int) -> tuple[Bools, Bools, Bools]:
+def _judge(cell_math: CellMath, cells: CellRun, facts: SourceFacts, table: int) -> tuple[Bools, Bools, Bools]:
     """Per cell: whether this table's loss is retention, or an undone backfill, and whether corrections count now."""
 
     def rows_of(wanted: Callable[[Loss], object], *, net: bool = True) -> Floats:
@@ -69,9 +69,9 @@ def _judge(sheets: Sheets, cells: CellRun, facts: SourceFacts, table: int) -> tu
         return nothing, nothing, nothing
     kept = rows_of(lambda loss: loss.verdict == "retention")
     corrected = rows_of(lambda loss: loss.verdict == "correction")
-    live, filled_at = sheets.rows(cells.live)[:, table], cells.filled_at[:, table]
+    live, filled_at = cell_math.rows(cells.live)[:, table], cells.filled_at[:, table]
     if table == ACTUALS:  # those that `missing` fills in are no rows that a purge could have taken
-        filled = live * (cells.live[:, sheets.index["joined"]] == 0)
+        filled = live * (cells.live[:, cell_math.index["joined"]] == 0)
         live, lost = live - filled, lost + filled * (lost > 0)
     # A bucket that has been filled only since the loss says nothing of how far the loss went.
     since = min(loss.at for own in cells.losses for loss in own if not loss.verdict)

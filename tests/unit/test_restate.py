@@ -13,10 +13,10 @@ from monitor.source.queries.newcomers import Newcomers
 from monitor.store import packing
 from monitor.store.cells import StoredCell
 from monitor.sync import departures
+from monitor.sync.cell_math import CellMath
 from monitor.sync.restate import ReadContext, changed, restate
-from monitor.sync.sheets import Sheets
 
-SHEETS, KEY = Sheets(Catalog.of()), ("m", 0)
+CELL_MATH, KEY = CellMath(Catalog.of()), ("m", 0)
 NO_STAMPS = Newcomers((0, 0), (0, 0), True)
 ERRORS = st.lists(st.integers(0, 50), min_size=1, max_size=12)
 
@@ -28,24 +28,24 @@ def cell(errors, waiting=0):
         "squared": sum(error * error for error in errors),
         "worst": max(errors, default=0),
     }
-    return Cell(np.array([sums.get(name, 0) for name in SHEETS.layout.names], dtype=float))
+    return Cell(np.array([sums.get(name, 0) for name in CELL_MATH.layout.names], dtype=float))
 
 
 def read(old, new, newcomers=None):
     stored, cells = {KEY: old}, {KEY: new}
     came, context = {KEY: newcomers} if newcomers else {}, ReadContext(0, lambda bucket: math.inf)
-    change = restate(SHEETS, stored, cells, changed(SHEETS, stored, cells), came, context)
+    change = restate(CELL_MATH, stored, cells, changed(CELL_MATH, stored, cells), came, context)
     return (change.put | change.noted).get(KEY, old)
 
 
 def judge(old, verdict, final_at=math.inf):
     losses = [loss if loss.verdict else loss._replace(verdict=verdict, is_settled=True) for loss, _ in old.departures]
-    found = departures.after_verdicts(SHEETS, old.departures, losses)
-    return departures.counted(SHEETS, old.live, found, old.filled_at, final_at)
+    found = departures.after_verdicts(CELL_MATH, old.departures, losses)
+    return departures.counted(CELL_MATH, old.live, found, old.filled_at, final_at)
 
 
 def figures(stored):
-    return [round(stored.total[SHEETS.index[name]], 9) for name in ("n", "absolute", "worst")]
+    return [round(stored.total[CELL_MATH.index[name]], 9) for name in ("n", "absolute", "worst")]
 
 
 @given(ERRORS, ERRORS)

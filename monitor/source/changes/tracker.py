@@ -87,7 +87,7 @@ class ChangeTracker:
         changes = Changes(self.is_complete)
         for stamps in self._columns:
             self._follow(stamps, saved.get(stamps.name), now, changes)
-        changes.ranges = self._stretches(changes.touched["p"] | changes.touched["a"])
+        changes.ranges = self.reach_of(changes.touched["p"] | changes.touched["a"])
         return changes
 
     def _follow(self, stamps: StampColumn, saved: dict[str, Any] | None, now: float, changes: Changes) -> None:
@@ -109,15 +109,16 @@ class ChangeTracker:
         changes.altered |= others
         changes.touched[side] |= others | self._touched(side, above)
 
-    def reach_of(self, new_rows: Mapping[Side, Sql]) -> list[BucketRange]:
-        """What the rows that pass these filters bear on."""
-        touched: Touched = set()
+    def touched_by(self, new_rows: Mapping[Side, Sql]) -> dict[Side, Touched]:
+        """The cells of the rows that pass these filters."""
+        touched: dict[Side, Touched] = {"p": set(), "a": set()}
         for side, condition in new_rows.items():
             if side == "p" or self.scope.mapping.actuals:
-                touched |= self._touched(side, self._cells_with(side, condition))
-        return self._stretches(touched)
+                touched[side] = self._touched(side, self._cells_with(side, condition))
+        return touched
 
-    def _stretches(self, touched: Touched) -> list[BucketRange]:
+    def reach_of(self, touched: Touched) -> list[BucketRange]:
+        """All that a change in these cells bears on."""
         grid, until = self.scope.settings.grid, self.scope.settings.scale_until
         if until is not None and any(grid.start(bucket) < until for bucket, _ in touched):
             return [BucketRange(grid.first, grid.last)]  # every bucket's MASE depends on the rows before that time

@@ -12,8 +12,8 @@ from monitor.store.cells import ACTUALS, LOOK_BACK, PREDICTIONS, TOTAL, absent_s
 _SLACK = 1e-9  # of a sum, for rounding
 
 
-class Sheets:
-    """Holds, for each sum of a catalog, which rows it rests on. A sheet is a cell as one matrix: see `to_sheet`."""
+class CellMath:
+    """Holds, for each sum of a catalog, which rows it rests on. It takes cells as `to_matrix` gives them."""
 
     def __init__(self, catalog: Catalog) -> None:
         self.layout = layout = catalog.layout
@@ -39,20 +39,20 @@ class Sheets:
         """The rows behind these sums, in each of the three places that rows depart from."""
         return np.where(np.isnan(sums), 0, sums) @ self._counters
 
-    def add(self, sheets: Iterable[Floats]) -> Floats:
-        return _without_empty_parts(merge_labelled(self.layout, np.concatenate(list(sheets))))
+    def add(self, matrices: Iterable[Floats]) -> Floats:
+        return _without_empty_parts(merge_labelled(self.layout, np.concatenate(list(matrices))))
 
-    def as_counted(self, sheet: Floats) -> Floats:
+    def as_counted(self, matrix: Floats) -> Floats:
         """With the sums that these rows never had as figures are to see them."""
-        return np.where(np.isnan(sheet), np.concatenate(([0], self._absent)), sheet)
+        return np.where(np.isnan(matrix), np.concatenate(([0], self._absent)), matrix)
 
-    def scale(self, sheet: Floats, shares: Floats) -> Floats:
+    def scale(self, matrix: Floats, shares: Floats) -> Floats:
         """A share for each place, or a row of those for each row. Counts stay whole, and maxima stay while any does."""
         if (shares == 1).all():
-            return sheet
+            return matrix
         factors = shares[..., self.place]
-        sums = np.where(factors > 0, sheet[:, 1:] * np.where(self.layout.is_largest, 1, factors), 0)
-        return _without_empty_parts(np.column_stack((sheet[:, 0], np.where(self._is_count, sums.round(), sums))))
+        sums = np.where(factors > 0, matrix[:, 1:] * np.where(self.layout.is_largest, 1, factors), 0)
+        return _without_empty_parts(np.column_stack((matrix[:, 0], np.where(self._is_count, sums.round(), sums))))
 
     def subtract(self, whole: Floats, part: Floats) -> Floats:
         """Exact if `part` is the sums of some of the rows of `whole`. Maxima stay where anything does."""
@@ -87,11 +87,11 @@ class Sheets:
         breakdowns = had[1:, PREDICTIONS].sum() / had[0, PREDICTIONS]
         if not breakdowns or not np.allclose(fewer[1:].sum(axis=0), lost * breakdowns):
             return self.scale(before, ratio(lost, had[0]))
-        sheet = self.scale(before, ratio(fewer, had))
-        total = self.layout.merge_all(sheet[1:, 1:]) / breakdowns
-        sheet = sheet.copy()
-        sheet[0, 1:] = np.where(self._is_count | self.layout.is_largest, sheet[0, 1:], total)
-        return sheet
+        matrix = self.scale(before, ratio(fewer, had))
+        total = self.layout.merge_all(matrix[1:, 1:]) / breakdowns
+        matrix = matrix.copy()
+        matrix[0, 1:] = np.where(self._is_count | self.layout.is_largest, matrix[0, 1:], total)
+        return matrix
 
 
 def ratio(part: Floats, whole: Floats) -> Floats:
@@ -103,13 +103,13 @@ def _is_weight(name: str) -> bool:
     return "weight" in name and name != "negative_weight"
 
 
-def _aligned(sheet: Floats, labels: Floats) -> Floats:
+def _aligned(matrix: Floats, labels: Floats) -> Floats:
     """The sums for each of these labels, which ascend."""
-    sums = np.zeros((len(labels), sheet.shape[1] - 1))
-    _, wanted, own = np.intersect1d(labels, sheet[:, 0], assume_unique=True, return_indices=True)
-    sums[wanted] = sheet[own, 1:]
+    sums = np.zeros((len(labels), matrix.shape[1] - 1))
+    _, wanted, own = np.intersect1d(labels, matrix[:, 0], assume_unique=True, return_indices=True)
+    sums[wanted] = matrix[own, 1:]
     return sums
 
 
-def _without_empty_parts(sheet: Floats) -> Floats:
-    return sheet.compress(np.nan_to_num(sheet[:, 1:]).any(axis=1) | (sheet[:, 0] == TOTAL), axis=0)
+def _without_empty_parts(matrix: Floats) -> Floats:
+    return matrix.compress(np.nan_to_num(matrix[:, 1:]).any(axis=1) | (matrix[:, 0] == TOTAL), axis=0)
