@@ -1,6 +1,7 @@
 """Every error that a user can cause or cure. Anything else is a bug and keeps its traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import SequenceMatcher, get_close_matches
 
 
@@ -34,6 +35,15 @@ class Stopped(MonitorError):
 
 class NoDataError(MonitorError):
     """There is nothing to answer the question with."""
+
+
+@contextmanager
+def parsing(option: str) -> Iterator[None]:
+    """Turns a ValueError into a UsageError that names the option."""
+    try:
+        yield
+    except ValueError as error:
+        raise UsageError(f"{option}: {error}") from None
 
 
 def did_you_mean(wrong: str, names: Iterable[str]) -> str:
