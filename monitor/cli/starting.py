@@ -14,7 +14,7 @@ import typer
 from monitor.base.errors import NoDataError
 from monitor.cli.console import plain
 from monitor.cli.options import DEFAULT_CONFIG, Config, Output, SourceName, load_settings
-from monitor.cli.output import Format, emit, write_table
+from monitor.cli.output import Format, emit
 
 if TYPE_CHECKING:
     from monitor.setup.checks.result import CheckResult
@@ -115,5 +115,5 @@ def _show(findings: Iterable["CheckResult"]) -> None:
 
 def _indented(rows: Sequence[dict[str, Any]], margin: str) -> None:
     with redirect_stdout(io.StringIO()) as table:
-        write_table(rows)
+        emit(rows)
     sys.stdout.write(textwrap.indent(table.getvalue(), margin))
