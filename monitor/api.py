@@ -1,19 +1,17 @@
 """What a user can ask. The commands, the HTTP API and `monitor.connect` all call this, with the commands' options."""
 
 import logging
-import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple, TypedDict
+from typing import NamedTuple
 
 from monitor.alerts.alert import Alert
 from monitor.alerts.source_down import oldest_trusted
-from monitor.analysis.subject import source_of
+from monitor.analysis.subject import source_of, stop_bucket
 from monitor.base.errors import NoDataError, UsageError, did_you_mean
-from monitor.base.times import iso, parse_instant, roughly
-from monitor.config import Settings, SourceSettings
+from monitor.base.times import iso, roughly
+from monitor.config import Settings
 from monitor.config.alerts import matches
 from monitor.history import report
 from monitor.history.report import Block, Columns, Row
@@ -21,39 +19,24 @@ from monitor.metrics import percentiles
 from monitor.store import alert_log
 from monitor.store.database import Store
 from monitor.store.source_store import SourceStore
-from monitor.windows import eligible_before
-
-if TYPE_CHECKING:
-    from monitor.source.reader import Source
 
 log = logging.getLogger(__name__)
-
-
-class AlertRow(TypedDict):
-    source: str
-    model: str
-    alert: str
-    state: str
-    pending_at: str
-    fired_at: str | None
-    resolved_at: str | None
-    summary: str
-    severity: str
-    metric: str
-    window: str
-    segment: str
-    value: str
+ALERT_KEYS = (
+    *("source", "model", "alert", "state", "pending_at", "fired_at", "resolved_at"),
+    *("summary", "severity", "metric", "window", "segment", "value"),
+)
 
 
 class Replay(NamedTuple):
-    alerts: list[AlertRow]
+    alerts: list[Row]
     by_rule: list[Row]
 
 
 class Api:
     """Holds only the settings and the store: each answer is of the store as it is then.
 
-    Wrong arguments raise `UsageError` at the call, also where the rows are made as they are consumed.
+    Wrong arguments raise `UsageError` at the call, even where the rows are made lazily. The analyses are imported
+    where they are used, as they are slow to import and most answers need none.
     """
 
     def __init__(self, settings: Settings, store: Store, warn: Callable[[str], None] = log.warning) -> None:
@@ -94,7 +77,7 @@ class Api:
         keys = [
             metric.key for stored, *_ in chosen for metric in stored.settings.catalog.metrics if not metric.interval
         ]
-        return iter(_worst_first(rows, (sort or "mae").lower(), keys, top))
+        return iter(report.worst_first(rows, (sort or "mae").lower(), keys, top))
 
     def history(
         self,
@@ -119,11 +102,11 @@ class Api:
             )
         )
 
-    def alerts(self, *, all: bool = False, source: str | None = None) -> list[AlertRow]:
+    def alerts(self, *, all: bool = False, source: str | None = None) -> list[Row]:
         return [_alert_row(s.name, alert) for s in self._open(source) for alert in alert_log.read(s, only_open=not all)]
 
-    def objections(self, alerts: Sequence[AlertRow], *, source: str | None = None) -> list[str]:
-        """Why a gate must not pass: some of these alerts fire, or they may not be those of the present."""
+    def objections(self, alerts: Sequence[Row], *, source: str | None = None) -> list[str]:
+        """Why `alerts --check` must fail: some of these alerts fire, or they may be out of date."""
         firing, now = sum(row["state"] == "firing" for row in alerts), time.time()
         found = [f"{firing} alert(s) firing"] if firing else []
         for stored in self._open(source):
@@ -145,10 +128,11 @@ class Api:
     ) -> Replay:
         from monitor.analysis.backtest import summarize
         from monitor.analysis.known_then import backtest_models
+        from monitor.analysis.open_source import open_source
 
         replay, now = Replay([], []), time.time()
         for stored, models in self._models(self._open(source), model):
-            with _reading(stored) as reader:
+            with open_source(stored.settings) as reader:
                 fired, notes = backtest_models(stored, reader, models, now, partial(show, f"replaying {stored.name}"))
             for note in notes:
                 self._warn(f"source {stored.name}: {note}")
@@ -166,10 +150,11 @@ class Api:
         source: str | None = None,
     ) -> list[Row]:
         from monitor.analysis.compare import compare
+        from monitor.analysis.open_source import open_source
 
         stored = source_of(self._open(source), models)
         name, size = list(report.window_sizes(stored.settings, window).items())[-1]
-        with _reading(stored) as reader:
+        with open_source(stored.settings) as reader:
             return compare(stored, reader, models, name, size, stop_bucket(stored.settings, at), metric.lower())
 
     def explain(
@@ -183,13 +168,13 @@ class Api:
         by: str | Sequence[str] = (),
         source: str | None = None,
     ) -> Row:
-        from monitor.analysis.by_columns import reading_by
         from monitor.analysis.explain import Question, explain
+        from monitor.analysis.open_source import open_source
 
         stored = self._source_of_model(source, model)
         name, size = next(iter(report.window_sizes(stored.settings, window).items()))
         question = Question(model, name, size, stop_bucket(stored.settings, at), baseline, rows, column_names(by))
-        with reading_by(stored.settings, question.by) as reader:
+        with open_source(stored.settings, question.by) as reader:
             return explain(stored, reader, question)
 
     def rank(
@@ -249,55 +234,12 @@ class Api:
         return [(s, models, report.window_sizes(s.settings, window)) for s, models in self._models(sources, patterns)]
 
 
-def stop_bucket(settings: SourceSettings, at: str | None) -> int:
-    """The first bucket that `at`, or else the time, leaves out."""
-    stop = eligible_before(settings, time.time())
-    try:
-        return stop if at is None else min(stop, settings.grid.bucket(parse_instant(at, settings.timezone)))
-    except ValueError as error:
-        raise UsageError(f"--at: {error}") from None
-
-
-def _reading(stored: SourceStore) -> "closing[Source]":
-    from monitor.source.reader import Source  # slow to import, and most answers need no source
-
-    return closing(Source(stored.settings))
-
-
 def column_names(by: str | Sequence[str]) -> Sequence[str]:
     """Text is split at commas. A list stays as it is, so that a name in it can hold one."""
     return [column.strip() for column in by.split(",")] if isinstance(by, str) else by
 
 
-def _worst_first(rows: Iterable[Row], key: str, keys: Sequence[str], top: int | None) -> list[Row]:
-    """Within each window, since rows of different windows do not compete."""
-    if keys and key not in keys:
-        raise UsageError(f'--sort: there is no metric "{key}". {did_you_mean(key, keys)}')
-    if top is not None and top < 1:
-        raise UsageError("--top: must be at least 1")
-
-    def goodness(row: Row) -> float:
-        return math.inf if row.get(key) is None else row[key] if key in ("r2", "matched") else -abs(row[key])
-
-    by_window: dict[str, list[Row]] = {}
-    for row in rows:
-        by_window.setdefault(row["window"], []).append(row)
-    return [row for own in by_window.values() for row in sorted(own, key=goodness)[:top]]
-
-
-def _alert_row(source: str, alert: Alert) -> AlertRow:
-    return AlertRow(
-        source=source,
-        model=alert.model,
-        alert=alert.name,
-        state=alert.state,
-        pending_at=iso(alert.pending_at),
-        fired_at=None if alert.fired_at is None else iso(alert.fired_at),
-        resolved_at=None if alert.resolved_at is None else iso(alert.resolved_at),
-        summary=alert.summary,
-        severity=alert.severity,
-        metric=alert.metric,
-        window=alert.window,
-        segment=alert.segment,
-        value=alert.value,
-    )
+def _alert_row(source: str, alert: Alert) -> Row:
+    named = {"source": source, "alert": alert.name}
+    row: Row = {key: named[key] if key in named else getattr(alert, key) for key in ALERT_KEYS}
+    return row | {key: iso(value) for key, value in row.items() if key.endswith("_at") and value is not None}

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import pandas as pd
 
-from monitor.api import AlertRow, Api
+from monitor.api import ALERT_KEYS, Api
 from monitor.config import load
 from monitor.history.report import Columns
 from monitor.metrics import KEYS
@@ -42,10 +42,10 @@ class Client:
         return _frame(columns, _REPORT_COLUMNS)
 
     def alerts(self, **options: Any) -> pd.DataFrame:
-        return _frame(self._api.alerts(**options), AlertRow.__annotations__)
+        return _frame(self._api.alerts(**options), ALERT_KEYS)
 
     def backtest(self, **options: Any) -> pd.DataFrame:
-        return _frame(self._api.backtest(**_as_typed(options)).alerts, AlertRow.__annotations__)
+        return _frame(self._api.backtest(**_as_typed(options)).alerts, ALERT_KEYS)
 
     def compare(self, *models: str | Iterable[str], **options: Any) -> pd.DataFrame:
         return _frame(self._api.compare([name for given in models for name in _listed(given)], **_as_typed(options)))

@@ -30,6 +30,8 @@ _LEAD_BUCKETS = 10_000  # replayed before a span: enough for any usual alert to 
 
 @dataclass(frozen=True)
 class WholeHistory:
+    """Holds a model's stored sums, in the form that an evaluation reads."""
+
     series: Series
     breakdowns: dict[str, dict[str, Series]]
     errors: Callable[[int, int], Counts] = lambda start, stop: NOTHING

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from monitor.analysis.by_columns import reading_by
+from monitor.analysis.open_source import open_source
 from monitor.analysis.subject import window_of
 from monitor.base.errors import NoDataError, UsageError
 from monitor.config import SourceSettings
@@ -38,7 +38,7 @@ def rank(
             "the key is the time alone, so a model has one series. "
             "Name groups with --by, or rank the models with `report --sort mae`"
         )
-    with reading_by(settings, (name for name in by if name not in keys)) as source:
+    with open_source(settings, (name for name in by if name not in keys)) as source:
         columns = [keys.get(name) or part_of(source.settings, name) for name in by]
         groups = worst_groups(source, model, span.instants(grid), columns, top, scored, of_totals=totals)
     if not groups:

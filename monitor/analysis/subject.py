@@ -1,13 +1,15 @@
 """The models and the span of buckets that a question is about."""
 
+import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from monitor.base.errors import NoDataError, UsageError, did_you_mean
+from monitor.base.errors import NoDataError, UsageError, did_you_mean, parsing
 from monitor.base.grid import Grid
-from monitor.base.times import iso
+from monitor.base.times import iso, parse_instant
+from monitor.config import SourceSettings
 from monitor.history.sums_cache import ModelSums
 from monitor.metrics.sums import Label, Series
 from monitor.source.schema.names import label_number
@@ -84,3 +86,10 @@ def series_of_value(stored: SourceStore, model: str, label: Label, start: int, s
         at.append(batch[own])
         sums.append(rows[own, 1:])
     return Series(layout, np.concatenate(at), np.concatenate(sums))
+
+
+def stop_bucket(settings: SourceSettings, at: str | None) -> int:
+    """The first bucket that `at`, or else the present, leaves out."""
+    stop = eligible_before(settings, time.time())
+    with parsing("--at"):
+        return stop if at is None else min(stop, settings.grid.bucket(parse_instant(at, settings.timezone)))

@@ -1,22 +1,11 @@
 """Commands that answer a question by asking the source."""
 
-from contextlib import closing
 from typing import Annotated
 
 import typer
 
 from monitor.base.errors import UsageError
-from monitor.cli.options import (
-    DEFAULT_CONFIG,
-    At,
-    Config,
-    Output,
-    SourceName,
-    Window,
-    asking,
-    load_settings,
-    refuse,
-)
+from monitor.cli.options import DEFAULT_CONFIG, At, Config, Output, SourceName, Window, asking, load_settings, refuse
 from monitor.cli.output import Format, emit
 
 
@@ -100,12 +89,12 @@ def naive2(
 ) -> None:
     """The M4 benchmark's forecasts, as rows to load as a model."""
     from monitor.analysis.naive2 import Request, naive2
-    from monitor.source.reader import Source
+    from monitor.analysis.open_source import open_source
 
     sources = load_settings(config).sources_named(source)
     sources = [settings for settings in sources if settings.forecast] or sources
     if len(sources) > 1:
         raise UsageError(f"choose a source with --source: {', '.join(settings.name for settings in sources)}")
     request = Request.parse(sources[0], before=before, since=since, season=season, horizon=horizon, model=name)
-    with closing(Source(sources[0])) as reader:
+    with open_source(sources[0]) as reader:
         emit(naive2(reader, request), form)

@@ -62,6 +62,8 @@ class _Orders(NamedTuple):
 
 
 class Demo:
+    """Holds the thread that keeps adding orders, and the orders that are still to be delivered."""
+
     def __init__(self, directory: Path) -> None:
         self.config, self._path = directory.absolute() / "monitor.yaml", directory / "deliveries.db"
         ours = [directory / f"{name}.db{tail}" for name in ("deliveries", "monitor") for tail in ("", "-wal", "-shm")]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from monitor.cli.console import plain
-from monitor.cli.output import Format, Row, cell_text, emit, write_table
+from monitor.cli.output import Format, Row, cell_text, emit
 
 _METRICS = (
     *("n", "unshared", "mae", "rmse", "bias", "max_error", "mape", "smape", "wape", "rmsle", "r2"),
@@ -24,12 +24,12 @@ def show_comparison(rows: Sequence[Row], form: Format) -> None:
     first = rows[0]
     _say(first["verdict"])
     print(f"\nShared pairs from {first['start']} to {first['end']}")
-    write_table(rows, ("model", *_METRICS))
+    emit(rows, columns=("model", *_METRICS))
     differences = [row for row in rows if row["against"] is not None]
     print(f"\nDifference in {first['metric'].upper()}, with its {100 * differences[0]['confidence']:.4g}% interval")
     columns = {"model": "model", "minus": "against", "difference": "difference"}
     columns |= {"from": "difference_low", "to": "difference_high"}
-    write_table([{title: row[key] for title, key in columns.items()} for row in differences])
+    emit([{title: row[key] for title, key in columns.items()} for row in differences])
     _notes(first["notes"])
 
 
@@ -44,7 +44,7 @@ def show_explanation(found: Row, form: Format, by: Sequence[str]) -> None:
     print()
     spans = [{**found, "span": found["window"]}]
     spans += [{**found["baseline"], "span": "baseline"}] if found["baseline"] else []
-    write_table(spans, ("span", "start", "end", "n", "mae", "rmse", "bias", "max_error", "wape", "mase", "matched"))
+    emit(spans, columns=("span", "start", "end", "n", "mae", "rmse", "bias", "max_error", "wape", "mase", "matched"))
     if found["mae"] and abs(found["bias"]) > 0.2 * found["mae"]:
         direction = "much" if found["bias"] > 0 else "little"
         print(f"On average it predicts {abs(found['bias']):.3g} too {direction}.")
@@ -57,7 +57,7 @@ def show_explanation(found: Row, form: Format, by: Sequence[str]) -> None:
         _distribution(found)
     if worst := found["worst_rows"]:
         print("\nWorst rows")
-        write_table([_flat(row) for row in worst])
+        emit([_flat(row) for row in worst])
     _notes(found["notes"])
 
 
@@ -74,7 +74,7 @@ def _breakdown(segment: str, rows: Sequence[Row], *, has_baseline: bool) -> None
         }
 
     print(f"\nBy {plain(segment)}" + (" (the last two columns add up to the change in MAE)" if has_baseline else ""))
-    write_table([line(row) for row in rows[:_SHOWN_VALUES]])
+    emit([line(row) for row in rows[:_SHOWN_VALUES]])
     if len(rows) > _SHOWN_VALUES:
         print(f"and {len(rows) - _SHOWN_VALUES:,} more, which --format json lists")
 

@@ -99,7 +99,3 @@ def cell_text(value: Any) -> str:
     if isinstance(value, dict):
         return ", ".join(f"{plain(str(key))}: {cell_text(item)}" for key, item in value.items())
     return plain(str(value))
-
-
-def write_table(rows: Sequence[Row], columns: Sequence[str] | None = None) -> None:
-    emit(rows, columns=columns)

@@ -13,19 +13,8 @@ import typer
 
 from monitor.base.errors import NoDataError
 from monitor.cli.console import progress
-from monitor.cli.options import (
-    DEFAULT_CONFIG,
-    At,
-    By,
-    Config,
-    Models,
-    Output,
-    SourceName,
-    Window,
-    asking,
-    refuse,
-)
-from monitor.cli.output import Format, emit, emit_batches, write_table
+from monitor.cli.options import DEFAULT_CONFIG, At, By, Config, Models, Output, SourceName, Window, asking, refuse
+from monitor.cli.output import Format, emit, emit_batches
 from monitor.export.rows import Batch, batches_of
 
 log = logging.getLogger(__name__)
@@ -96,7 +85,7 @@ def alerts(
             rows = api.alerts(all=everything, source=source)
             objections = api.objections(rows, source=source) if check else []
         except NoDataError as error:
-            refuse([str(error)] * check)
+            refuse([str(error)] if check else [])
             raise
     emit(rows, form, columns=_ALERT_COLUMNS)
     refuse(objections)
@@ -113,7 +102,7 @@ def backtest(
     emit(rows, form, columns=_ALERT_COLUMNS)
     with redirect_stdout(sys.stdout if form == Format.table else sys.stderr):
         print(end="\n" if rows and form == Format.table else "")
-        write_table(summaries)
+        emit(summaries)
 
 
 def _emit_figures(batches: Iterator[Batch], percentiles: list[str], form: str, sorted_by: str | None = None) -> None:

@@ -3,13 +3,14 @@
 import logging
 import tempfile
 import time
-from contextlib import nullcontext, suppress
+from contextlib import closing, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from monitor.base.errors import StoreError, UsageError
+from monitor.base.errors import StoreError, UsageError, parsing
+from monitor.base.times import parse_instant
 from monitor.cli.console import logged_progress, progress
 from monitor.cli.options import DEFAULT_CONFIG, Config, Models, load_settings
 
@@ -48,10 +49,10 @@ def demo(
     from monitor.service.daemon import Daemon
 
     with nullcontext(directory) if directory else tempfile.TemporaryDirectory(prefix="model-monitor-demo-") as folder:
-        world = Demo(Path(folder))
-        daemon = Daemon(lambda: load_settings(world.config), logged_progress())
-        with world:
-            daemon.run(_address(listen), lambda url: print(world.introduction(url), flush=True))
+        generated = Demo(Path(folder))
+        daemon = Daemon(lambda: load_settings(generated.config), logged_progress())
+        with generated:
+            daemon.run(_address(listen), lambda url: print(generated.introduction(url), flush=True))
 
 
 def rebuild(
@@ -64,9 +65,7 @@ def rebuild(
     models: Models = None,
     force: Force = False,
 ) -> None:
-    """Take the source's word for its history, or for a span of it."""
-    from contextlib import closing
-
+    """Replace the stored history, or a span of it, by what the source holds now."""
     from monitor.notify.delivery import Notifier
     from monitor.service.source_monitor import Monitor
     from monitor.store.database import Store
@@ -93,7 +92,7 @@ def rename(
     config: Config = DEFAULT_CONFIG,
     force: Force = False,
 ) -> None:
-    """Take a source's history along to its new name."""
+    """Move a source's history to its new name."""
     from monitor.store.database import Store
     from monitor.store.lock import writing
     from monitor.store.rename import rename
@@ -120,27 +119,21 @@ def _load_to_run(config: Path) -> "Settings":
     from monitor.store.rename import left_behind
 
     settings = load_settings(config)
-    with suppress(StoreError), Store(settings.store) as store:  # the run itself tells of a store that fails
+    with suppress(StoreError), Store(settings.store) as store:  # a failing store is reported by the run itself
         for advice in left_behind(settings, store):
             log.warning("%s", advice)
     return settings
 
 
 def _span(source: "SourceSettings", start: str | None, stop: str | None) -> tuple[float, float]:
-    from monitor.base.times import parse_instant
-
     if not (start and stop):
         raise UsageError("to rebuild a part of a source, give both --from and --to")
-    try:
+    with parsing("--from and --to"):
         return parse_instant(start, source.timezone), parse_instant(stop, source.timezone)
-    except ValueError as error:
-        raise UsageError(str(error)) from None
 
 
 def _address(listen: str | None) -> tuple[str, int] | None:
     from monitor.config.values import parse_address
 
-    try:
+    with parsing("--listen"):
         return parse_address(listen) if listen else None
-    except ValueError as error:
-        raise UsageError(f"--listen: {error}") from None

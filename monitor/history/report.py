@@ -1,20 +1,21 @@
 """Metrics from the store: now, at a past time, or at each bucket's end."""
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from monitor.base.errors import UsageError
+from monitor.base.errors import UsageError, did_you_mean, parsing
 from monitor.base.times import Duration
 from monitor.config import SourceSettings
 from monitor.history.breakdowns import series_by_value
 from monitor.history.percentiles import with_stored_percentiles
 from monitor.history.sums_cache import ModelSums, timing_of
 from monitor.metrics import KEYS, Catalog
-from monitor.metrics.sums import Floats, Ints, Series
+from monitor.metrics.sums import Floats, Ints, Label, Series
 from monitor.store import bucket_sums, reports
 from monitor.store.source_store import SourceStore
 from monitor.windows import window_ends
@@ -35,13 +36,13 @@ class Block:
     starts: Sequence[float]
     ends: Sequence[float]
     sums: Floats
-    part: tuple[str, str] | None = None  # the breakdown and its value
+    part: Label | None = None
     reported_at: Sequence[float] | None = None
 
     def batches(self) -> Iterator[Columns]:
         """Its rows as columns, some thousands at a time."""
         head = {"source": self.settings.name, "model": self.model}
-        head |= {"segment": self.part[0], "value": self.part[1]} if self.part else {}
+        head |= {"segment": self.part.breakdown, "value": self.part.value} if self.part else {}
         for own in (slice(at, at + _BATCH) for at in range(0, len(self.sums), _BATCH)):
             windows = list(self.windows[own])
             columns: Columns = {key: [value] * len(windows) for key, value in head.items()}
@@ -87,10 +88,8 @@ def window_sizes(settings: SourceSettings, window: str | None) -> dict[str, int 
     """The lengths in buckets that `--window` asks for; None stands for all buckets."""
     if window is None:
         return dict(settings.window_sizes)
-    try:
+    with parsing("--window"):
         return {window: None if window == ALL else settings.grid.count(Duration.parse(window))}
-    except ValueError as error:
-        raise UsageError(f"--window: {error}") from None
 
 
 def report(
@@ -115,8 +114,24 @@ def report(
             series, ends = account.series, np.full(len(sizes), found.end) if found else lengths[:0]
             starts = ends - lengths[: len(ends)]
         if len(ends):
-            by_value = series_by_value(stored, model, by, int(starts.min()), int(ends.max())) if by else {}
-            yield from _blocks(stored, model, list(sizes), starts, ends, series, by, by_value)
+            parts = _parts(stored, model, by, series, int(starts.min()), int(ends.max()))
+            yield from _blocks(stored, model, list(sizes), starts, ends, parts)
+
+
+def worst_first(rows: Iterable[Row], key: str, keys: Sequence[str], top: int | None) -> list[Row]:
+    """Within each window, since rows of different windows do not compete."""
+    if keys and key not in keys:
+        raise UsageError(f'--sort: there is no metric "{key}". {did_you_mean(key, keys)}')
+    if top is not None and top < 1:
+        raise UsageError("--top: must be at least 1")
+
+    def goodness(row: Row) -> float:
+        return math.inf if row.get(key) is None else row[key] if key in ("r2", "matched") else -abs(row[key])
+
+    by_window: dict[str, list[Row]] = {}
+    for row in rows:
+        by_window.setdefault(row["window"], []).append(row)
+    return [row for own in by_window.values() for row in sorted(own, key=goodness)[:top]]
 
 
 def history(
@@ -139,10 +154,10 @@ def history(
         if admit:
             for rows in accumulate(_values_at(stored, model, by, ends)) if by else [len(ends)]:
                 admit(rows * len(sizes))
-        by_value = series_by_value(stored, model, by, settings.grid.first, int(ends[-1])) if by else {}
+        parts = _parts(stored, model, by, series, settings.grid.first, int(ends[-1]))
         for name, size in sizes.items():
             starts = np.full(len(ends), series.buckets[0]) if size is None else ends - size
-            yield from _blocks(stored, model, [name] * len(ends), starts, ends, series, by, by_value)
+            yield from _blocks(stored, model, [name] * len(ends), starts, ends, parts)
 
 
 def _values_at(stored: SourceStore, model: str, by: str, ends: Ints) -> Iterator[int]:
@@ -163,24 +178,26 @@ def as_reported(stored: SourceStore, models: Sequence[str], sizes: dict[str, int
                 yield Block(stored.settings, model, names, starts.tolist(), ends.tolist(), sums, None, times.tolist())
 
 
+def _parts(
+    stored: SourceStore, model: str, by: str | None, totals: Series, start: int, stop: int
+) -> dict[Label | None, Series]:
+    """The series of each value of the breakdown, or else the model's totals."""
+    if by is None:
+        return {None: totals}
+    return {Label(by, value): series for value, series in series_by_value(stored, model, by, start, stop).items()}
+
+
 def _blocks(
-    stored: SourceStore,
-    model: str,
-    names: list[str],
-    starts: Ints,
-    ends: Ints,
-    totals: Series,
-    by: str | None,
-    by_value: dict[str, Series],
+    stored: SourceStore, model: str, names: list[str], starts: Ints, ends: Ints, parts: dict[Label | None, Series]
 ) -> Iterator[Block]:
     settings = stored.settings
     times = np.array([settings.grid.starts(edge) for edge in (starts, ends)])
-    if by is None:
-        sums = with_stored_percentiles(stored, model, totals.over(starts, ends), starts, ends)
-        yield Block(settings, model, names, times[0].tolist(), times[1].tolist(), sums)
-        return
-    for value, series in by_value.items():
+    for label, series in parts.items():
         sums = series.over(starts, ends)
-        held = np.flatnonzero(settings.catalog.sums(sums)["predictions"])
-        first, last = times[:, held].tolist()
-        yield Block(settings, model, [names[i] for i in held], first, last, sums[held], (by, value))
+        if label is None:
+            sums = with_stored_percentiles(stored, model, sums, starts, ends)
+            yield Block(settings, model, names, times[0].tolist(), times[1].tolist(), sums)
+        else:
+            held = np.flatnonzero(settings.catalog.sums(sums)["predictions"])
+            first, last = times[:, held].tolist()
+            yield Block(settings, model, [names[i] for i in held], first, last, sums[held], label)

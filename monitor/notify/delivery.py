@@ -50,7 +50,7 @@ class Notifier:
         ]
 
     def hold(self, messages: Sequence[Message]) -> None:
-        """Queue in memory, which is how a failure of the store itself gets told."""
+        """Queue in memory, for messages about a failure of the store itself."""
         for destination, message in self.route(messages):
             self._unstored.setdefault(destination, []).append(Queued(message))
 
@@ -88,10 +88,8 @@ class Notifier:
 
 
 def _destination(route: Route) -> str:
-    url = route.url or route.webhook
-    return hashlib.sha256(
-        (("webhook " if route.webhook else "") + (url.get_secret_value() if url else "")).encode()
-    ).hexdigest()
+    url, kind = route.url or route.webhook, "webhook " if route.webhook else ""
+    return hashlib.sha256((kind + (url.get_secret_value() if url else "")).encode()).hexdigest()
 
 
 def _due(waiting: Sequence[Queued], now: float, at_once: bool) -> list[Queued]:
@@ -108,8 +106,8 @@ def _attempts(receiver: "Receiver", due: Sequence[Queued]) -> Iterator[tuple[lis
     def send(batch: Sequence[Queued]) -> bool:
         return receiver.send([own.message for own in batch])
 
-    def apart(batch: list[Queued]) -> Iterator[tuple[list[Queued], bool]]:
-        """The receiver is down, or refuses one of these. If it takes one alone, the others go alone too."""
+    def one_by_one(batch: list[Queued]) -> Iterator[tuple[list[Queued], bool]]:
+        """A batch fails if the receiver is down, or refuses one message. Sending one alone tells which."""
         firsts = list({own.message.key: own for own in reversed(batch)}.values())
         if send([probe := firsts[batch[0].attempts % len(firsts)]]):
             yield [probe], True
@@ -127,6 +125,7 @@ def _attempts(receiver: "Receiver", due: Sequence[Queued]) -> Iterator[tuple[lis
             if not (batch := [own for own in batch if own not in behind]):
                 continue
             is_sent = send(batch)
-            for part, arrived in apart(batch) if has_failed and not is_sent and batch[1:] else [(batch, is_sent)]:
-                delayed |= {own.message.key for own in part if not arrived and part[1:]}
+            fails_again = has_failed and not is_sent and len(batch) > 1
+            for part, arrived in one_by_one(batch) if fails_again else [(batch, is_sent)]:
+                delayed |= {own.message.key for own in part if not arrived and len(part) > 1}
                 yield part, arrived

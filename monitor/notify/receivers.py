@@ -43,19 +43,22 @@ class Webhook(Receiver):
         labels = {"alertname": details["labels"]["alert"], **details["labels"]}
         annotations = {"title": message.title, "summary": details["summary"], "description": message.body}
         alert = {"status": status, "labels": labels, "annotations": annotations, "fingerprint": details["key"]}
+        alert["generatorURL"] = ""
         alert |= {"startsAt": details["started"], "endsAt": details["ended"] or "0001-01-01T00:00:00Z"}
         group = {"groupKey": details["key"], "groupLabels": labels, "commonLabels": labels}
         body = {"version": "4", "status": status, "receiver": "model-monitor", "truncatedAlerts": 0, "externalURL": ""}
-        return _post(
-            self._url, body | group | {"commonAnnotations": annotations, "alerts": [alert | {"generatorURL": ""}]}
-        )
+        return _post(self._url, body | group | {"commonAnnotations": annotations, "alerts": [alert]})
 
 
-class Chat(Receiver):
+class AppriseReceiver(Receiver):
     """Any Apprise service. Messages that wait together go as digests, each within the service's limit."""
 
     def __init__(self, service: Any, url: str) -> None:
-        self._service, self._options = service, parse_qs(urlsplit(url).query)
+        self._service, self._in_url = service, parse_qs(urlsplit(url).query)
+
+    def _set_unless_in_url(self, **options: object) -> None:
+        for option in options.keys() - self._in_url.keys():
+            setattr(self._service, option, options[option])
 
     def batch_sizes(self, messages: Sequence[Message]) -> list[int]:
         room = self._service.body_maxlen * 0.9 - 60  # the rest is for the title and the service's own markup
@@ -84,30 +87,26 @@ class Chat(Receiver):
         return bool(apprise.Apprise(self._service).notify(body, title, kind, body_format="text"))
 
 
-class PagerDuty(Chat):
-    """One incident for each alert, closed with it. What the URL itself sets stands."""
+class PagerDuty(AppriseReceiver):
+    """One incident for each alert, closed with it."""
 
     batch_sizes = Receiver.batch_sizes
 
     def send(self, messages: Sequence[Message]) -> bool:
         (message,) = messages
         severity = message.severity if message.severity in _PRIORITIES else "warning"
-        for option, value in {"action": "map", "dedup": message.key, "severity": severity}.items():
-            if option not in self._options:
-                setattr(self._service, option, value)
+        self._set_unless_in_url(action="map", dedup=message.key, severity=severity)
         return self._notify(message.title, message.body, "failure" if message.is_firing else "success")
 
 
-class Opsgenie(Chat):
+class Opsgenie(AppriseReceiver):
     """The same for Opsgenie and its successor in Jira."""
 
     batch_sizes = Receiver.batch_sizes
 
     def send(self, messages: Sequence[Message]) -> bool:
         (message,), service = messages, self._service
-        for option, value in {"alias": message.key, "priority": _PRIORITIES.get(message.severity, 3)}.items():
-            if option not in self._options:
-                setattr(service, option, value)
+        self._set_unless_in_url(alias=message.key, priority=_PRIORITIES.get(message.severity, 3))
         if message.is_firing:
             return self._notify(message.title, message.body, "failure")
         # Apprise would close by a request's id, which it forgets at a restart. The alias needs no memory.
@@ -133,7 +132,7 @@ def receiver_for(route: Route, place: str) -> Receiver:
     if "overflow=" not in url:
         service.overflow_mode = apprise.OverflowMode.TRUNCATE
     kinds = {"pagerduty": PagerDuty, "opsgenie": Opsgenie, "jira": Opsgenie}
-    return kinds.get(url.partition(":")[0].lower(), Chat)(service, url)
+    return kinds.get(url.partition(":")[0].lower(), AppriseReceiver)(service, url)
 
 
 def _entry(message: Message, position: int) -> str:

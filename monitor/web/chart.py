@@ -76,6 +76,7 @@ def plot(line: Line, levels: Sequence[tuple[str, float]], bands: Sequence[Band],
     def y(value: float) -> float:
         return round(100 * (top - min(max(value, bottom), top)) / (top - bottom), 2)
 
+    # A run is an unbroken piece of the line. Each of its columns of pixels keeps only a few points.
     runs = (np.diff(times, prepend=-math.inf) > max(line.pause, (stop - start) / _COLUMNS)).astype(np.int64).cumsum()
     columns = ((times - start) / (stop - start) * _COLUMNS).astype(np.int64)
     kept = _extremes(columns + runs * (_COLUMNS + 1) + (times > line.settled), values)
@@ -85,6 +86,7 @@ def plot(line: Line, levels: Sequence[tuple[str, float]], bands: Sequence[Band],
     ]
     settled, furthest = int((times[kept] <= line.settled).sum()), int(np.abs(values).argmax())
     joint, peak = max(settled - 1, 0), float(values[furthest])
+    visible = [band for band in bands if band.start < stop and band.stop > start]
     return Chart(
         _path(points[:settled], runs[kept[:settled]]),
         _path(points[joint:], runs[kept[joint:]]) if settled < len(points) else "",
@@ -95,9 +97,7 @@ def plot(line: Line, levels: Sequence[tuple[str, float]], bands: Sequence[Band],
             (y(level), f"{name} {figure(level, is_ratio=is_ratio)}" + ", off the scale" * (not bottom <= level <= top))
             for name, level in levels
         ],
-        [b._replace(start=x(b.start), stop=x(b.stop)) for b in bands if b.start < stop and b.stop > start][
-            -_MOST_BANDS:
-        ],
+        [band._replace(start=x(band.start), stop=x(band.stop)) for band in visible[-_MOST_BANDS:]],
         first,
         last,
         float(values.max()),
@@ -121,7 +121,7 @@ def _path(points: Sequence[Sequence[object]], runs: Ints) -> str:
 
 
 def _ceiling(values: Floats) -> float:
-    """The largest size below the first wide gap among the values. One bad row can lift most of a line's windows."""
+    """The largest size below the first wide gap. Not a quantile, as one bad row can be in most of the windows."""
     sizes = np.sort(np.abs(values))[max(len(values) // 8, 4) :]
     gaps = np.flatnonzero((sizes[1:] > _OUTLYING * sizes[:-1]) & (sizes[:-1] > 1e-12))  # rounding noise is no level
     return float(sizes[gaps[0]]) if len(gaps) else math.inf

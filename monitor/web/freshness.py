@@ -8,7 +8,7 @@ from monitor.export.snapshot import ModelStatus, Snapshot
 
 
 @dataclass(frozen=True)
-class Present:
+class DaemonState:
     """The daemon's state at the time of one request."""
 
     snapshots: Sequence[Snapshot]

@@ -13,28 +13,28 @@ from pydantic import TypeAdapter
 from monitor.api import Api
 from monitor.base.errors import MonitorError, UsageError, did_you_mean
 from monitor.export.rows import Batch, batches_of, json_text
-from monitor.web.turns import Turns
+from monitor.web.limiter import StoreLimiter
 
 MOST_ROWS = 100_000
 _SELECTION = {"source": str, "model": list, "window": str, "by": str}
 _KINDS = {int: "a whole number", bool: "true or false"}
 
 
-class Refusal(Exception):
+class HttpError(Exception):
     def __init__(self, status: HTTPStatus, text: str) -> None:
         self.status, self.text = status, text
 
 
-def answer(api: Api, turns: Turns, path: str, query: str) -> tuple[HTTPStatus, bytes]:
+def answer(api: Api, limiter: StoreLimiter, path: str, query: str) -> tuple[HTTPStatus, bytes]:
     try:
         if path not in _ENDPOINTS:
-            raise Refusal(HTTPStatus.NOT_FOUND, f"no such endpoint. Choose from: {', '.join(_ENDPOINTS)}")
+            raise HttpError(HTTPStatus.NOT_FOUND, f"no such endpoint. Choose from: {', '.join(_ENDPOINTS)}")
         ask, kinds = _ENDPOINTS[path]
         options = _options(query, kinds)
-        with turns.take():
+        with limiter.slot():
             return HTTPStatus.OK, b"".join(map(str.encode, json_text(ask(api, **options))))
-    except Refusal as refusal:
-        return failure(refusal.status, refusal.text)
+    except HttpError as error:
+        return failure(error.status, error.text)
     except UsageError as error:  # which begins with the command's option
         return failure(HTTPStatus.BAD_REQUEST, re.sub(r"^--([a-z-]+)", lambda m: m[1].replace("-", "_"), str(error)))
     except MonitorError as error:
@@ -66,7 +66,9 @@ def _options(query: str, kinds: Mapping[str, type]) -> dict[str, Any]:
 def _require_few(rows: int) -> None:
     if rows > MOST_ROWS:
         advice = "Narrow it with source, model or window, or run the command"
-        raise Refusal(HTTPStatus.UNPROCESSABLE_ENTITY, f"the answer is past the limit of {MOST_ROWS:,} rows. {advice}")
+        raise HttpError(
+            HTTPStatus.UNPROCESSABLE_ENTITY, f"the answer is past the limit of {MOST_ROWS:,} rows. {advice}"
+        )
 
 
 def _report(api: Api, **options: Any) -> Iterator[Batch]:
@@ -88,7 +90,7 @@ def _alerts(api: Api, *, check: bool = False, **options: Any) -> Iterator[Batch]
     rows = api.alerts(**options)
     _require_few(len(rows))
     if check and (objections := api.objections(rows, source=options.get("source"))):
-        raise Refusal(HTTPStatus.CONFLICT, "; ".join(objections))
+        raise HttpError(HTTPStatus.CONFLICT, "; ".join(objections))
     return batches_of(rows)
 
 

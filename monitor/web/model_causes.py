@@ -1,4 +1,4 @@
-"""Where a model's error lies and, under an alert or in a pinned span, where its change comes from. From sums alone."""
+"""A model page's breakdowns, and under an alert or in a fixed span, what `explain` finds in the stored sums."""
 
 import math
 from contextlib import suppress
@@ -52,7 +52,7 @@ def read_causes(page: ModelPage, stored: SourceStore) -> Causes:
 
 
 def _change(rows: list[Row], cause: Row) -> float:
-    """What the shares are of: the change in MAE, or the rises alone where the cause does not show in the whole."""
+    """The shares' denominator: the change in MAE, or only the rises if the model's overall MAE hides the cause."""
     parts = [_part(row) for row in rows if row["segment"] == (cause["segment"] or rows[0]["segment"])]
     is_hidden = cause["segment"] and cause["share"] is None
     return sum(part for part in parts if part > 0 or not is_hidden)
@@ -66,7 +66,7 @@ def _breakdown(
     page: ModelPage, stored: SourceStore, parts: Parts, name: str, changes: dict[str, Row], change: float
 ) -> Breakdown:
     rows = values_of(parts, stored.labels, name)
-    values = sorted(rows.keys() | changes.keys(), key=natural_order)  # one that has gone can be the cause, too
+    values = sorted(rows.keys() | changes.keys(), key=natural_order)  # a value with no pairs left can be the cause too
     padded = np.vstack((parts.sums, np.zeros(parts.sums.shape[1])))
     sums = page.settings.catalog.sums(padded[[rows.get(value, -1) for value in values]])
     columns = {metric.name: metric(sums) for metric in page.breakdown_metrics}

@@ -9,7 +9,7 @@ from monitor.config.alerts import matches
 from monitor.export.snapshot import Snapshot
 from monitor.metrics import early
 from monitor.metrics.definition import Metric
-from monitor.web.freshness import Present
+from monitor.web.freshness import DaemonState
 from monitor.web.query import Query
 from monitor.web.wording import clock
 
@@ -19,10 +19,10 @@ MOST_BUCKETS, _MOST_BARS = 100_000, 64
 class ModelPage:
     """Holds one request's choices: the model, the metric, the window and the span of the chart."""
 
-    def __init__(self, present: Present, snapshot: Snapshot, name: str, query: Query) -> None:
+    def __init__(self, daemon: DaemonState, snapshot: Snapshot, name: str, query: Query) -> None:
         settings, status = snapshot.settings, snapshot.models[name]
-        self.settings, self.name, self.status, self.now, self._query = settings, name, status, present.now, query
-        self.state = present.model_state(snapshot, status)
+        self.settings, self.name, self.status, self.now, self._query = settings, name, status, daemon.now, query
+        self.state = daemon.model_state(snapshot, status)
         # A forecast's early metrics go by the time of issue, which the buckets do not have.
         plotted = (*settings.catalog.metrics, *(() if settings.predictions.issued else early.METRICS))
         self.metrics = {metric.name: metric for metric in plotted}
@@ -32,7 +32,7 @@ class ModelPage:
         lengths = (min(settings.longest * times, MOST_BUCKETS) for times in (1, 3, 12))
         self.lengths = {self._spell(length): length for length in lengths if length > 1} | {"all": MOST_BUCKETS}
         self.length = query.choice("span", list(self.lengths))
-        self.is_pinned = bool(query.get("from") or query.get("to"))  # else the span moves on with the windows
+        self.is_pinned = bool(query.get("from") or query.get("to"))  # a fixed span, not one that follows the windows
         self.span = self._span(query.instant("from"), query.instant("to"))
         self.may_clip = query.get("scale") != "full"
         self.end = settings.grid.start(status.windows.end)

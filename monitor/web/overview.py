@@ -12,7 +12,7 @@ import numpy as np
 from monitor.alerts.alert import Alert
 from monitor.export.snapshot import ModelStatus, Snapshot
 from monitor.history.breakdowns import natural_order
-from monitor.web.freshness import Present
+from monitor.web.freshness import DaemonState
 from monitor.web.query import Query
 
 PAGE_SIZE = 50
@@ -33,12 +33,12 @@ class ModelRow:
     figures: dict[str, float]  # NaN where undefined
 
 
-def overview(present: Present, query: Query) -> dict[str, Any]:
-    snapshots = present.snapshots
+def overview(daemon: DaemonState, query: Query) -> dict[str, Any]:
+    snapshots = daemon.snapshots
     chosen = [snapshot for snapshot in snapshots if snapshot.settings.name == query.get("source")] or snapshots
     windows = list(dict.fromkeys(name for snapshot in chosen for name in snapshot.settings.window_sizes))
     window, sought = query.choice("window", windows), _plain(query.get("q").strip())
-    everything = [row for snapshot in chosen for row in _rows(present, snapshot, window)]
+    everything = [row for snapshot in chosen for row in _rows(daemon, snapshot, window)]
     found = [row for row in everything if sought in _plain(row.name)]
     groups = {
         "active": [row for row in found if not row.status.is_retired],
@@ -58,7 +58,7 @@ def overview(present: Present, query: Query) -> dict[str, Any]:
         "snapshots": snapshots,
         "alerts": alerts,
         "firing": sum(alert.state == "firing" for _, alert in alerts),
-        "source_states": Counter(map(present.source_state, snapshots)),
+        "source_states": Counter(map(daemon.source_state, snapshots)),
         "active": sum(not status.is_retired for snapshot in snapshots for status in snapshot.models.values()),
         "counts": {name: len(members) for name, members in groups.items()},
         "rows": rows[(page - 1) * PAGE_SIZE : page * PAGE_SIZE],
@@ -73,7 +73,7 @@ def _plain(text: str) -> str:
     return "".join(letter for letter in letters if not unicodedata.combining(letter))
 
 
-def _rows(present: Present, snapshot: Snapshot, wanted: str) -> Iterator[ModelRow]:
+def _rows(daemon: DaemonState, snapshot: Snapshot, wanted: str) -> Iterator[ModelRow]:
     """A source that lacks the wanted window shows its shortest."""
     if not snapshot.models:
         return
@@ -87,7 +87,7 @@ def _rows(present: Present, snapshot: Snapshot, wanted: str) -> Iterator[ModelRo
         columns["change"] = columns["mae"] / np.where(usual > 0, usual, np.nan) - 1
     for (name, status), values in zip(snapshot.models.items(), np.transpose([*columns.values()]).tolist(), strict=True):
         figures = dict.fromkeys((*_METRICS, "change"), math.nan) | dict(zip(columns, values, strict=True))
-        state, end = present.model_state(snapshot, status), settings.grid.start(status.windows.end)
+        state, end = daemon.model_state(snapshot, status), settings.grid.start(status.windows.end)
         yield ModelRow(settings.name, name, status, state, names[position], end, figures)
 
 

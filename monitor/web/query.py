@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 from urllib.parse import parse_qsl, urlencode
 
-from monitor.base.errors import UsageError
+from monitor.base.errors import parsing
 from monitor.base.times import parse_instant
 
 
@@ -26,10 +26,8 @@ class Query:
         return self.get(key) if self.get(key) in choices else default or choices[0]
 
     def instant(self, key: str) -> float | None:
-        try:
+        with parsing(key):
             return parse_instant(self.get(key)) if self.get(key) else None
-        except ValueError as error:
-            raise UsageError(f"{key}: {error}") from None
 
     def link(self, **changes: object) -> str:
         """This page with some values changed; None removes one."""

@@ -12,10 +12,10 @@ from monitor.export.exposition import exposition
 from monitor.export.snapshot import Snapshot
 from monitor.store.database import Store
 from monitor.web import json_api
-from monitor.web.freshness import Present
+from monitor.web.freshness import DaemonState
+from monitor.web.limiter import StoreLimiter
 from monitor.web.pages import Pages
 from monitor.web.query import Query
-from monitor.web.turns import Turns
 
 _LOADING_SECONDS = 8  # that a scrape waits for the stored values: under Prometheus' default time-out
 _PAGE_SECONDS = 2  # that a page waits for them, before it says that the daemon is starting
@@ -42,11 +42,11 @@ class Response(NamedTuple):
 
 
 class Routes:
-    """Holds the site, its pages, and the line of requests that read its store."""
+    """Holds the site, its pages, and the limit on requests that read its store."""
 
     def __init__(self, site: Site) -> None:
-        self._site, self._turns = site, Turns()
-        self._pages = Pages(site.store, self._turns)
+        self._site, self._limiter = site, StoreLimiter()
+        self._pages = Pages(site.store, self._limiter)
 
     def respond(self, path: str, query: str) -> Response:
         site = self._site
@@ -68,16 +68,16 @@ class Routes:
             return json_api.failure(HTTPStatus.SERVICE_UNAVAILABLE, _LOADING)
         # The cycles log the same warnings once, and a program may ask every second.
         api = Api(self._site.settings, self._site.store, warn=lambda text: None)
-        return json_api.answer(api, self._turns, path, query)
+        return json_api.answer(api, self._limiter, path, query)
 
     def _page(self, query: Query) -> Response:
-        site, present = self._site, None
+        site, daemon = self._site, None
         deadline = time.monotonic() + _PAGE_SECONDS
         while (is_starting := self._is_starting()) and time.monotonic() < deadline:
             time.sleep(0.05)
         if not is_starting:
-            present = Present(site.snapshots(), site.is_leader, site.store_problem(), time.time())
-        return Response(*self._pages.render(query, present), "text/html; charset=utf-8")
+            daemon = DaemonState(site.snapshots(), site.is_leader, site.store_problem(), time.time())
+        return Response(*self._pages.render(query, daemon), "text/html; charset=utf-8")
 
     def _is_starting(self) -> bool:
         """The gauges can be ready before the models are loaded. A load that has failed is shown as that."""

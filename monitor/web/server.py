@@ -14,9 +14,9 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 from waitress.server import create_server
 
 from monitor.base.errors import MonitorError
+from monitor.web.limiter import MOST_WAITING
 from monitor.web.pages import POLICY
 from monitor.web.routes import Response, Routes, Site
-from monitor.web.turns import MOST_WAITING
 
 _ACCEPTS_GZIP = re.compile(r"\bgzip\b(?!\s*;\s*q=0(\.0*)?\s*(,|$))", re.IGNORECASE)
 _STALLED_SECONDS = 60  # after which a client that has stopped reading is dropped, and its response freed

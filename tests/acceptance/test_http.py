@@ -13,7 +13,7 @@ from unittest import mock
 import pytest
 
 from monitor.base.times import iso
-from monitor.web import model_past
+from monitor.web import model_history
 from monitor.web.routes import Routes
 from tests.orders import FAST, MAE_HIGH, Orders
 from tests.servers import HOST, wait_until
@@ -127,7 +127,7 @@ def test_page_replays_a_past_span_again_only_when_its_sums_have_changed(project,
         span = f"from={iso(orders.end - 130 * 3600)}&to={iso(orders.end - 90 * 3600)}"
         return b"Nothing would have fired" not in routes.respond("/model", f"source=s&name=eta&{span}").body
 
-    with mock.patch.object(model_past, "alerts_in", wraps=model_past.alerts_in) as replay:
+    with mock.patch.object(model_history, "alerts_in", wraps=model_history.alerts_in) as replay:
         assert has_fired()
         orders.degrade(range(3))
         project.cycle()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from monitor.base.errors import UsageError, did_you_mean
+from monitor.base.errors import UsageError, did_you_mean, parsing
 from monitor.config.values import parse_amount
 from monitor.history.report import Row
 
@@ -22,10 +22,8 @@ class Gate:
             return None
         if expected not in models:
             raise UsageError(f'--expect: "{expected}" is not among those compared. {did_you_mean(expected, models)}')
-        try:
+        with parsing("--margin"):
             share = parse_amount(margin or "0").value
-        except ValueError as error:
-            raise UsageError(f"--margin: {error}") from None
         if not 0 <= share < 1:
             raise UsageError("--margin: must be a share below 100%, as in 5% or 0.05")
         return cls(expected, share)

@@ -7,7 +7,7 @@ from monitor.metrics.definition import Metric
 from monitor.metrics.sums import Floats
 
 _MOST_WAVES = 20
-_UNDERSTATEMENT = 1.25  # a sample shows less correlation than it has, most of all when it looks like a difference
+_UNDERSTATEMENT = 1.25  # sample autocorrelations are biased low
 
 
 def influences(catalog: Catalog, metric: Metric, groups: Floats) -> Floats:
@@ -27,22 +27,22 @@ def correlated_margin(influence: Floats, confidence: float) -> float:
     """The same for consecutive periods, each of which may resemble those before it.
 
     The variance of a sum is the power of the slowest waves in its terms (the equal-weighted cosine estimator).
-    The longer the terms' memory, the fewer waves are slow enough, and the wider Student's t makes the interval.
+    The longer the terms stay correlated, the fewer waves are slow enough, and the wider Student's t makes the interval.
     """
     count, scale = len(influence), float(np.abs(influence).max())
     if not scale or not (centred := (influence - influence.mean()) / scale).any():
         return 0.0
-    memory = _memory(centred)
-    waves = int(np.clip(count / (4 * memory), min(2, count - 1), _MOST_WAVES))
+    length = _correlation_time(centred)
+    waves = int(np.clip(count / (4 * length), min(2, count - 1), _MOST_WAVES))
     frequencies = np.pi * np.arange(1, waves + 1) / count
     power = 2 * (np.cos(np.outer(frequencies, np.arange(count) + 0.5)) @ centred) ** 2
-    # Even slow waves have lost some power; this is the loss where memory fades geometrically.
-    restored = power * (1 + (memory**2 - 1) * np.sin(frequencies / 2) ** 2)
-    variance = max(restored.mean(), count * centred.var(ddof=1) * memory)
+    # Correlation lowers the power of all but the slowest wave. This undoes that, for a geometric decay.
+    restored = power * (1 + (length**2 - 1) * np.sin(frequencies / 2) ** 2)
+    variance = max(restored.mean(), count * centred.var(ddof=1) * length)
     return student_quantile(confidence, waves) * float(np.sqrt(variance)) * scale
 
 
-def _memory(centred: Floats) -> float:
+def _correlation_time(centred: Floats) -> float:
     """How many periods tell as much as one independent one: 1 + 2 × the autocorrelations, while they stay above 0."""
     count = len(centred)
     correlations = np.correlate(centred, centred, "full")[count:] / (centred @ centred)

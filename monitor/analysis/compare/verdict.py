@@ -17,12 +17,12 @@ from monitor.metrics.sums import Floats, Ints
 from monitor.source.queries.shared_pairs import MEAN, SEASONAL_NAIVE, SharedSums
 
 _FEWEST_GROUPS, _FEWEST_SERIES = 4, 10
-_DOUBT = 0.05
+_ALPHA = 0.05
 _MOST_DECLINED = 0.25
 
 
 class Difference(NamedTuple):
-    """A contestant's metric minus the best one's, and its interval if the pairs allow one."""
+    """A candidate's metric minus the best one's, and its interval if the pairs allow one."""
 
     value: float
     low: float | None = None
@@ -34,12 +34,14 @@ class Difference(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Contest:
+class Comparison:
+    """Holds the candidates' sums over the shared pairs. `who` is a position in `names`, or a baseline's number."""
+
     settings: SourceSettings
     names: Sequence[str]
     sums: SharedSums
     metric: Metric
-    declined: Sequence[float]  # per contestant, the share of its requests that it gave no usable number for
+    declined: Sequence[float]  # per candidate, the share of its requests that it gave no usable number for
 
     def total(self, who: int) -> Floats:
         return self.settings.catalog.layout.merge_all(self.sums.values[self.sums.who == who])
@@ -59,13 +61,11 @@ class Contest:
 
     @property
     def confidence(self) -> float:
-        """Higher with more contestants, since any two of them could differ by chance."""
-        return 1 - _DOUBT / (len(self.names) * (len(self.names) - 1) / 2)
+        """Higher with more candidates, since any two of them could differ by chance."""
+        return 1 - _ALPHA / (len(self.names) * (len(self.names) - 1) / 2)
 
     def require_shared_pairs(self, span: Span) -> None:
         where = span.words(self.settings.grid)
-        if not len(self.sums.who):
-            raise NoDataError(f"no data: the source holds no scored pair of these models {where}")
         if not self.figures(0)["n"]:
             counts = ", ".join(f'"{name}" has {self.scored(who):,}' for who, name in enumerate(self.names))
             raise NoDataError(
@@ -76,7 +76,7 @@ class Contest:
             raise NoDataError(f"{self.metric.key} is undefined on the shared pairs {where}. Choose another --metric")
 
     def groups(self, labels: Ints) -> Ints:
-        """The periods, or the lanes, that hold a shared pair."""
+        """The periods, or the key groups, that hold a shared pair."""
         return np.unique(labels[(self.sums.who == 0) & (self.settings.catalog.sums(self.sums.values)["n"] > 0)])
 
     def influences(self, who: int, labels: Ints) -> Floats:
@@ -87,15 +87,15 @@ class Contest:
         return influences(self.settings.catalog, self.metric, grouped)
 
     def margin(self, who: int) -> float | None:
-        over_time, over_lanes = (
+        over_time, over_keys = (
             self.influences(who, labels) - self.influences(self.best, labels)
-            for labels in (self.sums.period, self.sums.lane)
+            for labels in (self.sums.period, self.sums.key_group)
         )
         margins = [correlated_margin(over_time, self.confidence)] if len(over_time) >= _FEWEST_GROUPS else []
-        # A series that is off all along shows nothing in time, so the wider of the two intervals counts.
-        has_series = self.settings.time_in_key is not None and len(over_lanes) >= _FEWEST_SERIES
-        if has_series or (not margins and len(over_lanes) >= _FEWEST_GROUPS):
-            margins.append(independent_margin(over_lanes, self.confidence))
+        # Periods do not show how much whole series differ, so the wider of the two intervals counts.
+        has_series = self.settings.time_in_key is not None and len(over_keys) >= _FEWEST_SERIES
+        if has_series or (not margins and len(over_keys) >= _FEWEST_GROUPS):
+            margins.append(independent_margin(over_keys, self.confidence))
         return max(margins, default=None)
 
     def differences(self) -> dict[int, Difference]:
@@ -120,7 +120,7 @@ class Contest:
         else:
             facts += f" (difference {gap:.3g}, {100 * self.confidence:.4g}% interval {low:.3g} to {high:.3g})"
         name, other = self.names[best], self.names[rival]
-        if not unclear and (objection := self._skipping()):
+        if not unclear and (objection := self._objection()):
             return None, f"There is no winner: {objection}. On the rest, {name} is ahead of {other}: {facts}."
         if not unclear:
             claim = f"better than {other}" if len(self.names) == 2 else f"the best, ahead of {other}"
@@ -129,7 +129,7 @@ class Contest:
         also = f" {name} is better than {beaten}." if beaten else ""
         return None, f"There is no clear difference between {name} and {other}: {facts}.{also}"
 
-    def _skipping(self) -> str | None:
+    def _objection(self) -> str | None:
         """Why the shared pairs may flatter the best: they lack the hard requests. A fair sample of them is fine."""
         sums, periods, best = self.sums, self.groups(self.sums.period), self.best
         together = (periods[0] <= sums.period) & (sums.period <= periods[-1])  # not before a start, or after an end
@@ -174,6 +174,6 @@ class Contest:
         if lost:
             listed = ", ".join(f"{scored - rows[0]['n']:,} of the {scored:,} of {name}" for name, scored in lost)
             notes.append(f"Pairs left out because not all the models have them: {listed}.")
-        if len(self.groups(self.sums.period)) < _FEWEST_GROUPS <= len(self.groups(self.sums.lane)):
+        if len(self.groups(self.sums.period)) < _FEWEST_GROUPS <= len(self.groups(self.sums.key_group)):
             notes.append("The pairs have too few different times, so the interval takes their keys to be independent.")
         return notes

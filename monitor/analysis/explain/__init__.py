@@ -9,15 +9,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from monitor.analysis.explain.answer import Answer, Case, describe, suspects_in
+from monitor.analysis.explain.answer import Answer, Explainer, describe, suspects_in
 from monitor.analysis.explain.causes import MOST_OUTLIERS, Cause, find_outliers
 from monitor.analysis.explain.change import Change, against_the_time_before, from_before, total
 from monitor.analysis.explain.distribution import distribution, worst_row
-from monitor.analysis.explain.features import Tried, carried_fields, try_columns
+from monitor.analysis.explain.features import ColumnTrials, carried_fields, try_columns
 from monitor.analysis.explain.inputs import ChangedInput, changed_inputs
 from monitor.analysis.explain.suspects import shares_of
 from monitor.analysis.subject import Span, window_of
-from monitor.base.errors import NoDataError, SourceError, UsageError
+from monitor.base.errors import NoDataError, SourceError, UsageError, parsing
 from monitor.base.times import DAY, Duration, iso, parse_instant
 from monitor.config import SourceSettings
 from monitor.history.breakdowns import BreakdownCache
@@ -53,28 +53,28 @@ def explain(stored: SourceStore, source: Source | None, question: Question) -> R
     rows, worst = _ask_source(source, settings, question, window, int(now["n"]), notes)
     blocks = BreakdownCache(stored, model)
 
-    def judge(change: Change | None, tried: Tried) -> tuple[Answer, list[Shares]]:
+    def judge(change: Change | None, tried: ColumnTrials) -> tuple[Answer, list[Shares]]:
         parts = [blocks.over(*span) for span in _spans(change, window)]
         breakdowns = [shares_of(name, series.layout, stored.labels, *parts) for name in settings.breakdowns]
         breakdowns += tried.shares
         if not change or not change.can_be_judged:
             return Answer(describe(model, now, breakdowns)), breakdowns
         outliers = [tried.place(row) for row in find_outliers(series, change, worst)]
-        return Case(stored, model, series, change, breakdowns, outliers, tried).answer(), breakdowns
+        return Explainer(stored, model, series, change, breakdowns, outliers, tried).answer(), breakdowns
 
-    answer, breakdowns = judge(change, Tried())
+    answer, breakdowns = judge(change, ColumnTrials())
     if change and answer.began is not None and not question.baseline:
-        # The cause dates a change more sharply than the whole does.
+        # The cause's own pairs show the start more clearly than all pairs do, so the baseline may move.
         earlier = from_before(series, change, answer.began, _usual_baseline(settings, window))
         if earlier and earlier.is_clear:
-            change, (answer, breakdowns) = earlier, judge(earlier, Tried())
+            change, (answer, breakdowns) = earlier, judge(earlier, ColumnTrials())
         if change.recent != window:
             notes.append(f"The summary and the breakdowns are of the window's last part, {change.recent.words(grid)}.")
         elif change.baseline.stop < window.start:
             notes.append("The baseline ends before the change began, which was before the window.")
-    tried = (
-        _try_columns(source, settings, question, change, window, int(now["n"]), notes) if worst and source else Tried()
-    )
+    tried = ColumnTrials()
+    if worst and source:
+        tried = _try_columns(source, settings, question, change, window, int(now["n"]), notes)
     if tried.shares:
         answer, breakdowns = judge(change, tried)
     inputs = []
@@ -109,9 +109,9 @@ def _try_columns(
     window: Span,
     pairs: int,
     notes: list[str],
-) -> Tried:
+) -> ColumnTrials:
     if not settings.predictions.features and set(question.by) <= settings.breakdowns.keys():
-        return Tried()
+        return ColumnTrials()
     counts = (float(change.before["n"]), float(change.after["n"])) if change else (0, pairs)
     try:
         tried = try_columns(
@@ -119,14 +119,14 @@ def _try_columns(
         )
     except SourceError as error:
         notes.append(f"The features and the --by columns were not tried, as the source cannot be read: {error}")
-        return Tried()
+        return ColumnTrials()
     held = min((float(shares.before["n"].sum()) for shares in tried.shares), default=counts[0])
     if held < 0.9 * counts[0]:
         notes.append(
             f"The source holds {held:,.0f} of the baseline's {counts[0]:,.0f} pairs. "
             "The features and the --by columns rest on those."
         )
-    return tried if held or not change else Tried()
+    return tried if held or not change else ColumnTrials()
 
 
 def _usual_baseline(settings: SourceSettings, window: Span) -> int:
@@ -141,7 +141,7 @@ def _history(stored: SourceStore, question: Question, window: Span) -> tuple[Ser
             stored, question.model, grid.first, window.stop, newest=window.length + _LOOK_BACK * length
         )
         return series, against_the_time_before(series, window, length)
-    try:
+    with parsing("--baseline"):
         if ".." in text:
             zone = stored.settings.timezone
             start, stop = (parse_instant(time, zone) for time in text.split("..", 1))
@@ -149,8 +149,6 @@ def _history(stored: SourceStore, question: Question, window: Span) -> tuple[Ser
         else:
             length = grid.covering(Duration.parse(text).seconds)
             baseline = Span(max(window.start - length, grid.first), window.start)
-    except ValueError as error:
-        raise UsageError(f"--baseline: {error}") from None
     if baseline.length < 1 or baseline.stop > window.start:
         raise UsageError(f"--baseline must be a span that ends by the window's start, {iso(grid.start(window.start))}")
     series = bucket_sums.series(stored, question.model, baseline.start, window.stop)
@@ -163,7 +161,7 @@ def _history(stored: SourceStore, question: Question, window: Span) -> tuple[Ser
 def _ask_source(
     source: Source | None, settings: SourceSettings, question: Question, window: Span, pairs: int, notes: list[str]
 ) -> tuple[Row, list[ErrorRow]]:
-    """The stored sums still tell most of the story when the source is down, or has purged these rows."""
+    """The stored sums still give most of the answer when the source is down, or has purged these rows."""
     nothing: Row = {"quantiles": None, "histogram": [], "worst_percent": None, "worst_rows": []}
     if source is None:
         return nothing, []

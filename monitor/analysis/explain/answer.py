@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from monitor.analysis.explain.causes import Cause, causes, describe_outliers, describe_value, traffic_clearly_moved
 from monitor.analysis.explain.change import Change, onset, traffic_onset
-from monitor.analysis.explain.features import Tried
+from monitor.analysis.explain.features import ColumnTrials
 from monitor.analysis.explain.inputs import ChangedInput
 from monitor.analysis.explain.suspects import clear_score, standing_out
 from monitor.analysis.subject import series_of_value
@@ -32,14 +32,16 @@ class Answer:
 
 
 @dataclass(frozen=True)
-class Case:
+class Explainer:
+    """Holds one change in a model's MAE, and all the evidence for its cause."""
+
     stored: SourceStore
     model: str
     series: Series
     change: Change
     breakdowns: Sequence[Shares]
     outliers: Sequence[ErrorRow]
-    tried: Tried
+    tried: ColumnTrials
 
     def answer(self) -> Answer:
         change = self.change
@@ -56,7 +58,7 @@ class Case:
         return Answer(f"{self.model}: no clear change. {steady}, which is within its usual variation.")
 
     def _hidden_cause(self) -> Cause | None:
-        """Trouble that is too small a part of the traffic to move the whole, or that a gain elsewhere hides."""
+        """A value or some rows that got worse, though the overall MAE does not show it."""
         for shares in self.breakdowns:
             for row, _ in standing_out(shares, 1):
                 label = Label(shares.breakdown, shares.values[row])
@@ -67,9 +69,9 @@ class Case:
                 if causes(alone, [], own_outliers)[0].kind != "outliers":
                     kind = "version" if label.breakdown == "version" else "segment"
                     return Cause(kind, describe_value(shares, row), None, *label)
-        unheard_of = [row for row in self.outliers if abs(row.error) > 2 * self.change.before["worst"]]
-        verb = "stands" if len(unheard_of) == 1 else "stand"
-        return Cause("outliers", f"{describe_outliers(unheard_of)} {verb} out") if unheard_of else None
+        extreme = [row for row in self.outliers if abs(row.error) > 2 * self.change.before["worst"]]
+        verb = "stands" if len(extreme) == 1 else "stand"
+        return Cause("outliers", f"{describe_outliers(extreme)} {verb} out") if extreme else None
 
     def _dated(self, words: str, found: Sequence[Cause]) -> Answer:
         grid, began = self.stored.settings.grid, self._onset(found[0])
@@ -89,9 +91,8 @@ class Case:
         if cause.kind != "mix" and alone and not shares.is_new[shares.values.index(cause.value)]:
             return onset(own, alone)
         # A sample does not show a value's share of each bucket.
-        return (
-            onset(self.series, change) if cause.segment in self.tried.cuts else traffic_onset(self.series, own, change)
-        )
+        is_sampled = cause.segment in self.tried.cuts
+        return onset(self.series, change) if is_sampled else traffic_onset(self.series, own, change)
 
     def _series_of(self, label: Label) -> Series:
         if label.breakdown in self.tried.cuts:

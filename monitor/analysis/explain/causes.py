@@ -1,4 +1,4 @@
-"""Naming the cause of a change: the narrowest story that accounts for most of it. Pure."""
+"""Naming the cause of a change: the most specific one that accounts for most of it. Pure."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -36,11 +36,11 @@ def causes(change: Change, breakdowns: Sequence[Shares], outliers: Sequence[Erro
     """The likeliest first. Every breakdown splits the same change, so their shares need not add up."""
     found = [_mix(change, shares) for shares in breakdowns]
     mixes = sorted(filter(None, found), key=lambda cause: abs(1 - _share(cause)))[:1]
-    # The stories of other breakdowns than the clearest mostly echo it.
+    # Only the clearest breakdown is named, as the others mostly repeat it.
     scored = sorted(filter(None, (_values(change, shares) for shares in breakdowns)), key=lambda item: -item[0])
     values = [cause for _, cause in scored if _share(cause) >= 0.2][:1]
     versions = [cause for shares in breakdowns if (cause := _new_version(change, shares))]
-    tail, is_decisive = _tail(change, breakdowns, outliers)
+    tail, is_decisive = _outlier_cause(change, breakdowns, outliers)
     # A new version that serves everything accounts for any change, so it comes after all that is narrower.
     leading = [cause for cause in tail if is_decisive]
     leading += [cause for cause in mixes if _share(cause) >= 0.6 and not any(_share(v) > 0.8 for v in values)]
@@ -110,7 +110,7 @@ def _mix(change: Change, shares: Shares) -> Cause | None:
         return None
     parts = shares.moved / change.size
     gained = shares.traffic > shares.traffic_before
-    # Traffic that left one value for all the others alike is told of by that value.
+    # Traffic that left one value for all the others alike is described by the value that it left.
     row = int(np.where(gained, parts, -np.inf).argmax())
     if parts[row] < parts.max() / 4:
         row = int(parts.argmax())
@@ -134,8 +134,10 @@ def describe_outliers(outliers: Sequence[ErrorRow]) -> str:
     return f"{len(outliers)} rows with huge errors (outliers; the worst is {first.error:.4g} at {key})"
 
 
-def _tail(change: Change, breakdowns: Sequence[Shares], outliers: Sequence[ErrorRow]) -> tuple[list[Cause], bool]:
-    """The outliers as a cause, and whether they are the whole story."""
+def _outlier_cause(
+    change: Change, breakdowns: Sequence[Shares], outliers: Sequence[ErrorRow]
+) -> tuple[list[Cause], bool]:
+    """The outliers as a cause, and whether they alone account for the change."""
     if change.size < 0 or not outliers:
         return [], False
     excess = sum(row.weight * (abs(row.error) - float(mae(change.before))) for row in outliers)
@@ -145,10 +147,10 @@ def _tail(change: Change, breakdowns: Sequence[Shares], outliers: Sequence[Error
     verb = "accounts" if len(outliers) == 1 else "account"
     cause = Cause("outliers", f"{describe_outliers(outliers)} {verb} for {_of_change(share, change)}", share)
     is_most = share >= 0.8 or (share >= 0.5 and not replace(change, after=_without(change.after, outliers)).is_clear)
-    return ([], False) if any(_are_its_tail(shares, outliers) for shares in breakdowns) else ([cause], is_most)
+    return ([], False) if any(_belong_to_one_value(shares, outliers) for shares in breakdowns) else ([cause], is_most)
 
 
-def _are_its_tail(shares: Shares, outliers: Sequence[ErrorRow]) -> bool:
+def _belong_to_one_value(shares: Shares, outliers: Sequence[ErrorRow]) -> bool:
     """Whether the outliers are just the largest errors of one value that got worse throughout."""
     value, count = Counter(row.parts[shares.breakdown] for row in outliers).most_common(1)[0]
     if count < 0.8 * len(outliers) or value not in shares.values:
@@ -164,7 +166,7 @@ def _are_its_tail(shares: Shares, outliers: Sequence[ErrorRow]) -> bool:
 
 
 def _without(sums: Sums, rows: Sequence[ErrorRow]) -> Sums:
-    """Right in what the MAE needs."""
+    """Takes these rows out of the sums that the MAE needs, and of no others."""
     values, index = sums.values.copy(), sums.layout.index
     values[index["n"]] -= len(rows)
     values[index["weight"]] -= sum(row.weight for row in rows)

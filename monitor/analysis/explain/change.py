@@ -51,9 +51,9 @@ def stretches(series: Series, baseline: Span, length: int) -> Sums:
     return Sums(series.layout, values[values[:, series.layout.index["weight"]] > 0])
 
 
-def restlessness(series: Series, baseline: Span, length: int) -> float:
-    """How many times the variance of sampling the baseline's own windows show; at least 1."""
-    # Shorter stretches only where there would be too few: they take a daily cycle for restlessness.
+def overdispersion(series: Series, baseline: Span, length: int) -> float:
+    """The variance among the baseline's own windows, as a multiple of what sampling alone gives; at least 1."""
+    # Shorter stretches only where there would be too few: they mistake a daily cycle for noise.
     parts = stretches(series, baseline, length if baseline.length >= 4 * length else max(baseline.length // 8, 1))
     whole = float(variance(total(series, baseline)))
     if len(parts.values) < 4 or not whole:
@@ -66,11 +66,13 @@ def restlessness(series: Series, baseline: Span, length: int) -> float:
 
 @dataclass(frozen=True)
 class Change:
+    """Holds the sums of a baseline and of a recent span."""
+
     baseline: Span
     recent: Span
     before: Sums
     after: Sums
-    restlessness: float
+    overdispersion: float
 
     @classmethod
     def between(cls, series: Series, baseline: Span, recent: Span) -> "Change | None":
@@ -78,7 +80,7 @@ class Change:
         before, after = total(series, baseline), total(series, recent)
         if not (before["weight"] > 0 and after["weight"] > 0):
             return None
-        return cls(baseline, recent, before, after, restlessness(series, baseline, recent.length))
+        return cls(baseline, recent, before, after, overdispersion(series, baseline, recent.length))
 
     @property
     def size(self) -> float:
@@ -89,7 +91,7 @@ class Change:
         """The size, in standard deviations of what chance gives."""
         if abs(self.size) <= _SMALLEST_CHANGE * mae(self.before):
             return 0
-        noise = float(np.sqrt(sampling_variance(self.before, self.after) * self.restlessness))
+        noise = float(np.sqrt(sampling_variance(self.before, self.after) * self.overdispersion))
         return abs(self.size) / noise if noise else np.inf
 
     @property
@@ -123,6 +125,7 @@ def _scored(series: Series, change: Change) -> Series:
 
 
 def _step(held: Series, levels: Floats, noise: Floats, old: float, new: float) -> int:
+    """The bucket at which `levels` went from `old` to `new`, by a weighted vote of the buckets."""
     first, weight = len(levels) - 1, held["weight"]
     for _ in range(3):  # a change that began inside the window has a higher level than the window's
         if new == old:
@@ -143,7 +146,7 @@ def against_the_time_before(series: Series, window: Span, length: int) -> Change
     if usual is None or not usual.can_be_judged:
         return _within(series, window) or usual
     change = candidate = usual
-    for _ in range(4):
+    for _ in range(4):  # each earlier baseline can show that the change began earlier still
         began = onset(series, candidate)
         if (earlier_change := from_before(series, candidate, began, length)) is None:
             break

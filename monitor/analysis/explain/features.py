@@ -22,8 +22,8 @@ _MOST_CATEGORIES, _RANGES = 200, 10
 
 
 @dataclass(frozen=True)
-class Tried:
-    """What the source says of the tried columns."""
+class ColumnTrials:
+    """Holds the sums by each tried column, how its values were grouped, and a sample of the rows."""
 
     shares: list[Shares] = field(default_factory=list)
     cuts: dict[str, Cut] = field(default_factory=dict)
@@ -33,13 +33,10 @@ class Tried:
         """The name of the group that this value is in."""
         if value is None:
             return NONE
-        if (cut := self.cuts.get(column)) is None:
-            return value if isinstance(value, str) else _spell(value)
-        names = _names(cut)
-        if cut.edges is not None:
-            return names[1 + bisect_right(cut.edges, float(value))]
-        name = value if isinstance(value, str) else _spell(value)
-        return name if name in names else OTHER
+        cut, name = self.cuts.get(column), value if isinstance(value, str) else _spell(value)
+        if cut and cut.edges is not None:
+            return _names(cut)[1 + bisect_right(cut.edges, float(value))]
+        return name if cut is None or name in _names(cut) else OTHER
 
     def rows_of(self, label: Label) -> Bools:
         """Which rows of the sample have this value."""
@@ -79,7 +76,7 @@ def try_columns(
     pairs: Sequence[float],
     by: Sequence[str],
     stored: Sequence[str],
-) -> Tried:
+) -> ColumnTrials:
     """`stored` names the breakdowns that have sums in the store, and `pairs` is how many it has in each span."""
     settings, tried = source.settings, carried_fields(source, by)
     breakdowns = zip(settings.breakdowns, source.mapping.breakdowns, strict=True)
@@ -98,7 +95,7 @@ def try_columns(
         names = _names(cuts[name])
         shares.append(Shares(name, [names[i] for i in held], *(settings.catalog.sums(own[held]) for own in sums)))
     columns = {name: [carried_value(own, raw) for raw in sample.columns[name]] for name, own in fields.items()}
-    return Tried(shares, cuts, sample._replace(columns=columns))
+    return ColumnTrials(shares, cuts, sample._replace(columns=columns))
 
 
 def _cut(column: Field, values: Sequence[Any], is_before: Sequence[bool]) -> Cut:

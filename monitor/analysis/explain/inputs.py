@@ -7,7 +7,7 @@ import numpy as np
 
 from monitor.alerts.alert import figure
 from monitor.analysis.explain.change import Change
-from monitor.analysis.explain.features import Tried
+from monitor.analysis.explain.features import ColumnTrials
 from monitor.metrics.sums import Bools, Ints, Label
 
 _CHANCE = 1.9  # Kolmogorov and Smirnov's bound, which chance passes about once in a thousand times
@@ -22,7 +22,7 @@ class ChangedInput(NamedTuple):
 
 
 def changed_inputs(
-    tried: Tried, features: Sequence[str], change: Change, suspects: Sequence[Label]
+    tried: ColumnTrials, features: Sequence[str], change: Change, suspects: Sequence[Label]
 ) -> list[ChangedInput]:
     """The largest change first. `suspects` are the values in which the error changed."""
     if not (sample := tried.sample):

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from monitor.analysis.naive2.method import forecast
-from monitor.analysis.naive2.steps import Steps
-from monitor.base.errors import NoDataError, UsageError
+from monitor.analysis.naive2.steps import Spacing
+from monitor.base.errors import NoDataError, UsageError, parsing
 from monitor.base.times import EARLIEST, LATEST, Duration, iso, parse_instant, to_datetime
 from monitor.config import SourceSettings
 from monitor.history.report import Row
@@ -19,7 +19,7 @@ from monitor.source.reader import Source
 from monitor.source.schema.fields import NUMBERS, Field, Kind
 from monitor.source.schema.time_column import MICRO
 
-_MOST_STEPS, _LONGEST_HISTORY = 10_000, 2_000_000
+_MOST_STEPS, _MOST_PAST_STEPS = 10_000, 2_000_000
 
 
 @dataclass(frozen=True)
@@ -49,17 +49,14 @@ class Request:
             raise UsageError("say with --before TIME where the history ends and the forecasts begin")
         if not (season := season or (str(settings.season) if settings.season else None)):
             raise UsageError("say with --season how long a season is, as in 24h, 7d or 12mo")
-        option = "--before"
-        try:
+        with parsing("--before"):
             stop = parse_instant(before, settings.timezone)
-            option = "--since"
+        with parsing("--since"):
             start = parse_instant(since, settings.timezone) if since else EARLIEST
-            option = "--season"
+        with parsing("--season"):
             length = Duration.parse(season)
-            option = "--horizon"
+        with parsing("--horizon"):
             reach = None if horizon is None else int(horizon) if horizon.isdecimal() else Duration.parse(horizon)
-        except ValueError as error:
-            raise UsageError(f"{option}: {error}") from None
         return cls(stop, start, length, reach, model or (configured and configured.benchmark) or "Naive2")
 
 
@@ -72,7 +69,7 @@ def naive2(source: Source, request: Request) -> Iterator[Row]:
     if not (follows := np.diff(numbers) == 0).any():
         raise NoDataError(f"no series has two actuals before {iso(request.before)}, so their spacing is unknown")
     field = _time_field(source)
-    steps = Steps.of(times, follows, field.zone if field.zone.key != "UTC" else settings.timezone)
+    steps = Spacing.of(times, follows, field.zone if field.zone.key != "UTC" else settings.timezone)
     period = steps.count(request.season)
     if period < 1 - 1e-9 or abs(period - round(period)) > 1e-9:
         raise UsageError(
@@ -92,7 +89,7 @@ def naive2(source: Source, request: Request) -> Iterator[Row]:
     return rows()
 
 
-def _reach(source: Source, request: Request, steps: Steps, period: int) -> tuple[int, float]:
+def _reach(source: Source, request: Request, steps: Spacing, period: int) -> tuple[int, float]:
     """The most steps to forecast, and the time before which to stop."""
     grid, horizon, until = source.settings.grid, request.horizon, LATEST
     if horizon is None:
@@ -108,7 +105,7 @@ def _reach(source: Source, request: Request, steps: Steps, period: int) -> tuple
     return count, until
 
 
-def _future(steps: Steps, last: int, before: float, count: int, until: float) -> tuple[Ints, Ints]:
+def _future(steps: Spacing, last: int, before: float, count: int, until: float) -> tuple[Ints, Ints]:
     """A series' steps from `before` on, counted from its last actual, and their times."""
     near = int(steps.between(last, np.array([int(before * MICRO)]))[0])
     ahead = np.arange(max(near - 1, 1), near + count + 2)
@@ -117,9 +114,9 @@ def _future(steps: Steps, last: int, before: float, count: int, until: float) ->
     return ahead[chosen], times[chosen]
 
 
-def _by_step(steps: Steps, times: Ints, values: Floats) -> Floats:
+def _by_step(steps: Spacing, times: Ints, values: Floats) -> Floats:
     places = steps.between(int(times[-1]), times)
-    recent = places > -_LONGEST_HISTORY  # one row dated 1970 must not fill the memory with its gap
+    recent = places > -_MOST_PAST_STEPS  # one row dated 1970 must not fill the memory with its gap
     places = places[recent] - places[recent][0]
     history = np.full(places[-1] + 1, np.nan)
     history[places] = values[recent]
@@ -154,7 +151,7 @@ def _row(source: Source, request: Request, keys: dict[int, object], time: object
         row[table.issued.name or "issued"] = _as_stored(int(request.before * MICRO), source.mapping.issued)
     if table.quantile_level:
         row[table.quantile_level.name or "quantile_level"] = 0.5
-    if not table.value:  # a column for each model
+    if not table.value:  # the table has a column for each model
         return row | {request.model: value}
     row[(len(table.model) == 1 and table.model[0].name) or "model"] = request.model
     return row | {table.value.name or "value": value}

@@ -14,9 +14,9 @@ def forecast(history: Floats, period: int, ahead: Ints) -> Floats:
     if filled.min() >= 0 and is_seasonal(filled, period):
         indices = seasonal_indices(filled, known, period)
         # A value in a phase that is always 0, such as sunshine at night, says nothing of the level.
-        telling = np.flatnonzero(known & (indices[steps % period] > 0))
-        if len(telling):
-            level = history[telling[-1]] / indices[telling[-1] % period]
+        usable = np.flatnonzero(known & (indices[steps % period] > 0))
+        if len(usable):
+            level = history[usable[-1]] / indices[usable[-1] % period]
             return np.asarray(level * indices[(steps[-1] + ahead) % period])
     return np.full(len(ahead), history[-1])
 

@@ -1,4 +1,4 @@
-"""The rhythm of time series, found from their own times: months, calendar days, or a fixed length. Pure."""
+"""The spacing of time series, found from their own times: months, calendar days, or a fixed length. Pure."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -16,7 +16,7 @@ _DAY = DAY * _MICRO
 
 
 @dataclass(frozen=True)
-class Steps:
+class Spacing:
     """Times are microseconds since the epoch."""
 
     unit: Literal["month", "day", "micro"]
@@ -25,7 +25,7 @@ class Steps:
     at_month_end: bool = False
 
     @classmethod
-    def of(cls, times: Ints, follows: Bools, zone: ZoneInfo) -> "Steps":
+    def of(cls, times: Ints, follows: Bools, zone: ZoneInfo) -> "Spacing":
         """`follows` says for each time but the first whether the one before it is of the same series."""
 
         def mostly(holds: Bools) -> bool:
@@ -69,7 +69,7 @@ class Steps:
         if self.unit == "day":
             local = pd.DatetimeIndex(start.to_datetime64() + (steps * self.size).astype("timedelta64[D]"))
         else:
-            day = 31 if self.at_month_end else start.day  # an offset stops at the month's last day
+            day = 31 if self.at_month_end else start.day  # pandas takes 31 as the month's last day
             local = pd.DatetimeIndex([start + pd.DateOffset(months=n * self.size, day=day) for n in steps.tolist()])
         first_of_two = np.ones(len(local), dtype=bool)
         return _micros(local.tz_localize(self.zone, first_of_two, "shift_forward").tz_convert(None))

@@ -60,8 +60,10 @@ class ErrorRows:
         self._is_own = self._selection.is_model(model)
 
     def tally(self) -> Tally | None:
+        """One pass over the pairs. None if there is none."""
         dialect, weight = self._scope.dialect, self._pairs.rows.c.get("weight", ONE)
         rows = dialect.once(select(self._pairs.pair.e, weight.label("weight")).where(self._is_own)).cte("mm_errors").c
+        # The value of an error's second digit.
         unit = func.power(constant(10.0), dialect.floor(func.log10(func.abs(rows.e) + constant(1e-300))) - ONE)
         rows = dialect.once(select(*rows, unit.label("unit")).where(rows.e.is_not(None))).cte("mm_units").c
         size = func.abs(rows.e)

@@ -19,6 +19,8 @@ from monitor.source.schema.time_column import MICRO
 
 
 class Selection:
+    """Holds the SQL for those pairs, and the values of its parameters."""
+
     def __init__(
         self,
         source: Source,

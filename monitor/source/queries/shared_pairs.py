@@ -19,52 +19,52 @@ from monitor.source.reader import Source
 from monitor.source.schema.names import is_value, raw_value
 from monitor.source.schema.time_column import MICRO
 
-MEAN, SEASONAL_NAIVE = -1, -2  # as `who`, beside the contestants' positions
-_PERIODS, _LANES = 240, 20
+MEAN, SEASONAL_NAIVE = -1, -2  # as `who`, beside the candidates' positions
+_PERIODS, _KEY_GROUPS = 240, 20
 _CARRIED = ("y", "p", "weight", "earlier", "scale", "benchmark")
 
 
-class Contestant(NamedTuple):
+class Candidate(NamedTuple):
     name: str
     model: str
     version: str | None
 
 
 class SharedSums(NamedTuple):
-    """Sums by contestant, period of time and lane: a group of whole series, or else of keys.
+    """Sums by candidate, period of time and group of keys. A time series lies whole in one group.
 
-    `predictions` counts a contestant's scored pairs; all other sums are over the shared ones.
+    `predictions` counts a candidate's scored pairs; all other sums are over the shared ones.
     """
 
     who: Ints
     period: Ints
-    lane: Ints
+    key_group: Ints
     values: Floats
-    unshared: Floats  # of the contestant's other pairs: their count, and the sums of their absolute and squared errors
+    unshared: Floats  # of the candidate's other pairs: their count, and the sums of their absolute and squared errors
 
 
 def shared_sums(
-    source: Source, contestants: Sequence[Contestant], span: tuple[float, float], busy: tuple[float, float]
-) -> SharedSums:
+    source: Source, candidates: Sequence[Candidate], span: tuple[float, float], busy: tuple[float, float]
+) -> SharedSums | None:
     """`busy` is the part of `span` that is cut into periods. What lies before or after it makes one each."""
-    selection = Selection(source, {contestant.model for contestant in contestants}, *span, looks_back=True)
+    selection = Selection(source, {candidate.model for candidate in candidates}, *span, looks_back=True)
     scope = selection.scope
-    matched = _matched(scope, _with_turns(scope, _entries(selection, contestants)), len(contestants))
+    matched = _matched(scope, _numbered(scope, _entries(selection, candidates)), len(candidates))
     pairs = Pairs(select(_with_baselines(scope, matched, busy)).subquery(), selection.pairs.levels)
     sums = totals.aggregates(source.settings.catalog, pairs)
-    groups = [pairs.rows.c[name] for name in ("who", "period", "lane")]
+    groups = [pairs.rows.c[name] for name in ("who", "period", "key_group")]
     miss = pairs.rows.c.unshared_error
     unshared = [func.count(miss), func.sum(miss), func.sum(miss * miss)]
     if not (rows := selection.run(select(*groups, *unshared, *sums.columns).group_by(*groups))):
-        nothing = np.empty(0, dtype=np.int64)
-        return SharedSums(nothing, nothing, nothing, np.empty((0, len(sums.positions))), np.empty((0, 3)))
+        return None
     columns = list(zip(*rows, strict=True))
-    who, period, lane = np.array(columns[:3], dtype=np.float64).astype(np.int64)
-    return SharedSums(who, period, lane, sums.values(columns[6:]), np.nan_to_num(np.array(columns[3:6], np.float64)).T)
+    who, period, key_group = np.array(columns[:3], dtype=np.float64).astype(np.int64)
+    misses = np.nan_to_num(np.array(columns[3:6], np.float64)).T
+    return SharedSums(who, period, key_group, sums.values(columns[6:]), misses)
 
 
-def _entries(selection: Selection, contestants: Sequence[Contestant]) -> CTE:
-    """The contestants' scored pairs. Those equal in `same0…` predict the same thing."""
+def _entries(selection: Selection, candidates: Sequence[Candidate]) -> CTE:
+    """The candidates' scored pairs. Those equal in `same0…` predict the same thing."""
     scope, pairs, settings = selection.scope, selection.pairs, selection.scope.settings
     rows = pairs.rows
     columns: dict[str, Sql] = {name: rows.c[name] for name in (*_CARRIED, "moment", "issued") if name in rows.c}
@@ -76,12 +76,12 @@ def _entries(selection: Selection, contestants: Sequence[Contestant]) -> CTE:
     if scope.mapping.version:
         columns["version"] = rows.c[part_of(settings, "version")]
 
-    def holds(contestant: Contestant) -> Sql:
-        version = [] if contestant.version is None else [is_value(columns["version"], raw_value(contestant.version))]
-        return and_(selection.is_model(contestant.model), *version)
+    def holds(candidate: Candidate) -> Sql:
+        version = [] if candidate.version is None else [is_value(columns["version"], raw_value(candidate.version))]
+        return and_(selection.is_model(candidate.model), *version)
 
-    columns["who"] = case(*((holds(contestant), constant(i)) for i, contestant in enumerate(contestants)))
-    entries = select(rows.c.y).where(rows.c.y.is_not(None), or_(*map(holds, contestants)))
+    columns["who"] = case(*((holds(candidate), constant(i)) for i, candidate in enumerate(candidates)))
+    entries = select(rows.c.y).where(rows.c.y.is_not(None), or_(*map(holds, candidates)))
     if settings.scale_until is not None:  # MASE does not look a season back then, but the seasonal naive forecast does
         start, stop = selection.spans["pairs"]
         selection.spans["earlier"] = start - seasons.season_reach(settings)[1], stop
@@ -96,8 +96,8 @@ def _same(rows: CTE) -> list[Sql]:
     return [column for name, column in rows.c.items() if name.startswith("same")]
 
 
-def _with_turns(scope: Scope, rows: CTE) -> CTE:
-    """Number a contestant's predictions of one thing, so that each meets at most one of every rival's.
+def _numbered(scope: Scope, rows: CTE) -> CTE:
+    """Number a candidate's predictions of one thing, so that each meets at most one of every rival's.
 
     Those made at the same time as a rival's come first, then the newest.
     """
@@ -111,18 +111,18 @@ def _with_turns(scope: Scope, rows: CTE) -> CTE:
         rows = select(rows, peers.label("peers")).cte("mm_timed")
         order = [rows.c.peers.desc(), rows.c.moment.desc()]
     order += [rows.c[name].desc() for name in ("issued", "version", "p") if name in rows.c]
-    turn = func.row_number().over(partition_by=[*_same(rows), rows.c.who], order_by=order)
-    return select(rows, turn.label("same_turn")).cte("mm_turns")
+    number = func.row_number().over(partition_by=[*_same(rows), rows.c.who], order_by=order)
+    return select(rows, number.label("same_number")).cte("mm_numbered")
 
 
-def _matched(scope: Scope, rows: CTE, contestants: int) -> CTE:
-    """`y` stays only in the shared pairs, and the rivals in one get the same `moment` and `lane`."""
+def _matched(scope: Scope, rows: CTE, candidates: int) -> CTE:
+    """`y` stays only in the shared pairs, and the rivals in one get the same `moment` and `key_group`."""
     same, keys = _same(rows), len(scope.mapping.key)
     series = same[: max(keys - (scope.settings.time_in_key is not None), 1)]
     kept = [column for name, column in rows.c.items() if name in (*_CARRIED, "who") or name.startswith("quantile")]
     return select(
         *(column for column in kept if column.name != "y"),
-        only(func.count().over(partition_by=same) == constant(contestants), rows.c.y).label("y"),
+        only(func.count().over(partition_by=same) == constant(candidates), rows.c.y).label("y"),
         func.abs(rows.c.p - rows.c.y).label("miss"),
         func.min(rows.c.moment).over(partition_by=same).label("moment"),
         func.dense_rank().over(order_by=series).label("series"),
@@ -130,7 +130,7 @@ def _matched(scope: Scope, rows: CTE, contestants: int) -> CTE:
 
 
 def _with_baselines(scope: Scope, matched: CTE, busy: tuple[float, float]) -> CTE:
-    """The first contestant's pairs once more for each baseline, with its prediction."""
+    """Adds a copy of the first candidate's pairs for each baseline, with the baseline's prediction."""
     dialect, is_first = scope.dialect, and_(matched.c.who == ZERO, matched.c.y.is_not(None))
     if "weight" in matched.c:
         weight = only(is_first, matched.c.weight)
@@ -154,7 +154,7 @@ def _with_baselines(scope: Scope, matched: CTE, busy: tuple[float, float]) -> CT
         "answered": only(y.is_not(None), ONE),
         "who": case((is_own, rows.c.who), else_=parts.c.part),
         "period": case((is_own, period), else_=ZERO),
-        "lane": case((is_own, rows.c.series % constant(_LANES)), else_=ZERO),
+        "key_group": case((is_own, rows.c.series % constant(_KEY_GROUPS)), else_=ZERO),
     }
     columns |= {name: only(is_own, column) for name, column in rows.c.items() if name.startswith("quantile")}
     spread = rows.join(parts, or_(is_own, and_(rows.c.who == ZERO, rows.c.y.is_not(None))))

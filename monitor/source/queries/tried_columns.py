@@ -16,7 +16,7 @@ from monitor.source.reader import Source
 from monitor.source.schema.fields import NUMBERS, Field
 from monitor.source.schema.names import value_name
 
-_SAMPLE_ROWS = 20_000, 5000  # before and after
+_SAMPLE_ROWS = 20_000, 5000  # of the baseline, and of the window
 Buckets = tuple[int, int]
 
 
@@ -49,20 +49,21 @@ class TriedColumns:
         pairs = self._selection.pairs
         is_after = pairs.rows.c.bucket >= constant(after[0])
         is_wanted = and_(self._selection.is_model(model), or_(is_after, pairs.rows.c.bucket < constant(before[1])))
-        own = select(pairs.rows, case((is_after, ONE), else_=ZERO).label("era"))
+        own = select(pairs.rows, case((is_after, ONE), else_=ZERO).label("span"))
         self._pairs = Pairs(own.where(is_wanted, pairs.pair.y.is_not(None)).subquery("own"), pairs.levels)
 
     def sample(self, pairs: Sequence[float]) -> SampledRows:
-        """Every so manyth row, given about how many `pairs` each span has."""
+        """Evenly spaced rows of both spans, which have about so many `pairs`."""
         rows = self._pairs.rows.c
-        turn = func.row_number().over(partition_by=rows.era, order_by=rows.moment).label("turn")
-        *shown, era, place = select(rows.bucket, rows.e, *self._pairs.numbered("carried"), rows.era, turn).subquery().c
-        # Steps that are no round number keep out of step with rows that take turns, as series do.
+        place = func.row_number().over(partition_by=rows.span, order_by=rows.moment).label("place")
+        listed = select(rows.bucket, rows.e, *self._pairs.numbered("carried"), rows.span, place).subquery()
+        *shown, span, number = listed.c
+        # With a round step, the sample could hit the same few series at every time.
         steps = [
             constant(min(most / max(count, 1) * 0.99137, 1.0)) for most, count in zip(_SAMPLE_ROWS, pairs, strict=True)
         ]
-        share, floor = case((era == ZERO, steps[0]), else_=steps[1]), self._selection.scope.dialect.floor
-        found = self._selection.run(select(*shown).where(floor(place * share) > floor((place - ONE) * share)))
+        share, floor = case((span == ZERO, steps[0]), else_=steps[1]), self._selection.scope.dialect.floor
+        found = self._selection.run(select(*shown).where(floor(number * share) > floor((number - ONE) * share)))
         buckets, errors, *columns = zip(*found, strict=True) if found else [()] * len(shown)
         numbers = np.array([buckets, errors], dtype=np.float64)
         return SampledRows(
@@ -76,10 +77,8 @@ class TriedColumns:
         groups = {constant(i): _group(carried[name], cut) for i, (name, cut) in enumerate(cuts.items())}
         spread = select(self._pairs.rows, each.c.which, case(groups, value=each.c.which).label("grouped"))
         pairs = Pairs(spread.select_from(self._pairs.rows.join(each, true())).subquery("spread"), self._pairs.levels)
-        catalog, keys = (
-            self._selection.scope.settings.catalog,
-            [pairs.rows.c[name] for name in ("which", "era", "grouped")],
-        )
+        catalog = self._selection.scope.settings.catalog
+        keys = [pairs.rows.c[name] for name in ("which", "span", "grouped")]
         aggregates = totals.aggregates(catalog, pairs)
         found = [
             np.zeros((2, len(cut.edges or cut.categories) + 2, len(catalog.layout.names))) for cut in cuts.values()

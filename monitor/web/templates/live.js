@@ -41,7 +41,7 @@ function show(fresh) {
 }
 
 // Takes back every claim that all is well. The next `show` restores them.
-function doubt(reason) {
+function markUnknown(reason) {
   const warning = document.getElementById("lost"), {age} = warning.dataset;
   const seconds = Number(age) + (Date.now() - shownAt) / 1000;
   const [size, unit] = [[86400, "d"], [3600, "h"], [60, "m"]].find(([size]) => seconds >= 2 * size) ?? [1, "s"];
@@ -62,32 +62,32 @@ async function refresh() {
   const silence = "The daemon does not answer";
   const slow = setInterval(() => {
     const waited = Date.now() - began;
-    if (waited > 5000 + Math.min(3 * took, 15000)) doubt(silence);
+    if (waited > 5000 + Math.min(3 * took, 15000)) markUnknown(silence);
     if (waited > 60000) own.abort();
   }, 1000);
   try {
     const response = await fetch(location.href, {signal: own.signal});
     const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
-    if (!fresh.getElementById("lost")) doubt(`The daemon gives no page (HTTP ${response.status})`);
-    else if (response.status === 503 && document.getElementById("lost").dataset.age) doubt("The daemon is starting");
+    if (!fresh.getElementById("lost")) markUnknown(`The daemon gives no page (HTTP ${response.status})`);
+    else if (response.status === 503 && document.getElementById("lost").dataset.age) markUnknown("The daemon is starting");
     else {
       // An answer that was held up by a hang says nothing of what the page costs.
       took = document.getElementById("lost").hidden ? Date.now() - began : took;
       show(fresh);
     }
   } catch {
-    if (own === request) doubt(silence);
+    if (own === request) markUnknown(silence);
   }
   clearInterval(slow);
-  if (own === request) plan();
+  if (own === request) scheduleRefresh();
 }
 
 // A page that is costly to draw asks less often.
-function plan() {
+function scheduleRefresh() {
   timer = setTimeout(refresh, Math.min(Math.max(3 * took, 3000), 30000));
 }
 
-plan();
+scheduleRefresh();
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
 document.addEventListener("input", ({target}) => {
   if (target.type !== "search") return;

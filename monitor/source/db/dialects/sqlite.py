@@ -1,3 +1,5 @@
+"""SQLite, in which times are text and any column can hold any value."""
+
 import sqlite3
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -126,7 +128,7 @@ class SQLite(Dialect):
 
 
 def _whole_seconds(text: Sql) -> Sql:
-    if sqlite3.sqlite_version_info >= (3, 38):
+    if sqlite3.sqlite_version_info >= (3, 38):  # quicker, but missing from some supported systems
         return func.unixepoch(text)
     return cast(func.strftime(quoted("%s"), text), Integer)
 

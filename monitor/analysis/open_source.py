@@ -1,4 +1,4 @@
-"""Reading a source by columns that a command names, whether they are configured or not."""
+"""Opening a source for one question, which may name columns that are not configured."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -9,10 +9,10 @@ from monitor.source.reader import Source
 
 
 @contextmanager
-def reading_by(settings: SourceSettings, names: Iterable[str]) -> Iterator[Source]:
-    """A source whose settings have all these columns as breakdowns."""
+def open_source(settings: SourceSettings, by: Iterable[str] = ()) -> Iterator[Source]:
+    """Its settings have all the `by` columns as breakdowns. An error in one of those blames `--by`."""
     place = settings.place
-    if extra := [Column(name=name) for name in dict.fromkeys(names) if name not in settings.breakdowns]:
+    if extra := [Column(name=name) for name in dict.fromkeys(by) if name not in settings.breakdowns]:
         fields = {name: getattr(settings, name) for name in SourceSettings.model_fields}
         settings = SourceSettings.model_construct(None, **fields | {"segments": (*settings.segments, *extra)})
         settings._place = place

@@ -26,7 +26,7 @@ _REPLAY_SECONDS, _MOST_REPLAYS = 600, 100
 
 
 @dataclass(frozen=True)
-class Past:
+class ModelHistory:
     chart: Chart | None
     is_cut: bool  # there is older history than one chart takes
     has_older: bool
@@ -37,7 +37,7 @@ class Past:
     causes: Causes
 
 
-class Replays:
+class BacktestCache:
     """Holds the backtests of the spans that pages show, since an open page asks again every few seconds."""
 
     def __init__(self) -> None:
@@ -54,7 +54,7 @@ class Replays:
         return alerts
 
 
-def read_past(page: ModelPage, store: Store, replays: Replays) -> Past:
+def read_history(page: ModelPage, store: Store, backtests: BacktestCache) -> ModelHistory:
     settings, span, grid = page.settings, page.span, page.settings.grid
     with store.connect():
         stored = SourceStore(store, settings)
@@ -65,14 +65,14 @@ def read_past(page: ModelPage, store: Store, replays: Replays) -> Past:
         stop = min(stop, eligible_before(settings, page.now))
         reach = max(stop - span.start, 0) + settings.window_sizes[page.window] + habit_buckets(settings)
         series = bucket_sums.series(stored, page.name, grid.first, stop, newest=reach)
-        replayed = replays.of(page, stored, series) if page.is_pinned else []
+        replayed = backtests.of(page, stored, series) if page.is_pinned else []
         causes, departed = read_causes(page, stored), departed_spans(stored, page.name)
         line, span_figures = _line(page, stored, series), _figures(page, stored, series) if page.is_pinned else {}
     bands = [Band("muted", start, stop, f"Muted {mute.reason}") for start, stop, mute in page.mutes]
     bands += [Band("departed", s.start, s.stop, "The source no longer has these rows") for s in departed if s.counts]
     bands += _bands("replayed", replayed) + _bands("fired", log)
     has_older = bool((series.buckets < span.start).any())
-    return Past(
+    return ModelHistory(
         plot(line, _levels(page), bands, now=None if page.is_pinned else page.now),
         has_older and span.length >= MOST_BUCKETS,
         has_older,
