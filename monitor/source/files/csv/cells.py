@@ -1,7 +1,7 @@
 """The cells of some files as text, and the questions that settle how to read them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from monitor.base.errors import ConfigError
@@ -39,6 +39,10 @@ class Cells:
     def is_null(self) -> str:
         """Whether a cell says that it has no number or time."""
         return f"({self.sql} IS NULL OR lower({self.sql}) IN ({', '.join(map(literal, _NULLS))}))"
+
+    def head(self, count: int) -> "Cells":
+        """The first cells that hold a value."""
+        return replace(self, rows=f"(FROM {self.rows} WHERE NOT {self.is_null} LIMIT {count})")
 
     def matches(self, pattern: str) -> str:
         return f"regexp_full_match({self.sql}, {literal(pattern)})"

@@ -62,11 +62,8 @@ class ColumnReader:
             return text if cells.first(cells.matches(_CODE)) else text | self._numbers(cells, mark)
         if cells.all_match(times.ISO_DATE):
             return text | {DATE: f"TRY_CAST({cells.sql} AS DATE)"}
-        if (role is Role.UNKNOWN and times.looks_like_times(cells, self.usage.date_format)) or cells.all_match(
-            times.ISO_TIME
-        ):
-            return text | self._times(cells, order)
-        return text
+        is_likely_time = role is Role.UNKNOWN and times.looks_like_times(cells, self.usage.date_format)
+        return text | self._times(cells, order) if is_likely_time or cells.all_match(times.ISO_TIME) else text
 
     def _numbers(self, cells: Cells, known_mark: str | None) -> Readings:
         if shown := numbers.shown_mark(cells, self.usage.decimal):
@@ -85,9 +82,8 @@ class ColumnReader:
 
 
 def _has_mostly_numbers(cells: Cells) -> bool:
-    """Judged by the first cells, for `init`."""
-    is_number = f"({cells.matches(numbers.ANY_NUMBER)} IS TRUE)::INT"
-    return bool(cells.ask(f"SELECT avg({is_number}) > 0.7 FROM (FROM {cells.rows} LIMIT 10000)")[0][0])
+    share = f"avg({cells.matches(numbers.ANY_NUMBER)}::INT)"
+    return bool(cells.ask(f"SELECT {share} > 0.7 FROM {cells.head(10_000).rows}")[0][0])
 
 
 def _only(values: set[str]) -> str | None:

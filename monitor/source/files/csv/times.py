@@ -103,8 +103,8 @@ def _starts(cells: Cells) -> Cells:
 
 def looks_like_times(cells: Cells, given: str | None) -> bool:
     """Judged by most of the first cells."""
-    head = replace(cells, rows=f"(FROM {CELLS} WHERE NOT {cells.is_null} LIMIT 20)")
-    first = [cell for (cell,) in cells.ask(f"SELECT {_starts(head).sql} FROM {head.rows}")]
+    head = _starts(cells.head(20))
+    first = [cell for (cell,) in head.ask(f"SELECT {head.sql} FROM {head.rows}")]
     texts = [cell for cell in first if not re.fullmatch(_NUMERIC, cell)]
     times = [cell for cell in texts if (given and _fits(cell, given)) or _formats_for(_neutral(cell))]
     return 2 * len(times) > len(first)
