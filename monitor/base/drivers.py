@@ -41,7 +41,8 @@ def secret_keys(url: URL) -> list[str]:
 
 def open_engine(url: URL, **options: Any) -> Engine:
     try:
-        return create_engine(url, hide_parameters=True, **options)
+        # The check for missing joins gives false warnings with MySQL.
+        return create_engine(url, hide_parameters=True, enable_from_linting=False, **options)
     except (ImportError, NoSuchModuleError):
         extra = backend_of(url).name
         raise ConfigError(

@@ -1,7 +1,7 @@
 """One source, open for reading."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from sqlalchemy import URL, Select, func
@@ -10,7 +10,7 @@ from monitor.base.sql import ONE, constant, only
 from monitor.base.times import DAY, EARLIEST, LATEST
 from monitor.config import SourceSettings
 from monitor.metrics.sums import Chunk
-from monitor.source.changes.tracker import Changes, ChangeTracker
+from monitor.source.changes.tracker import BucketRange, Changes, ChangeTracker
 from monitor.source.db.connection import Database, Rejected, Result, Rows
 from monitor.source.db.relations import find_relation
 from monitor.source.files.local_tables import LocalTables
@@ -113,6 +113,13 @@ class Source:
         years = self._years(self.settings.grid.start(start), self.settings.grid.start(stop))
         models = models if models and self.can_select(models) else None
         return self._sums.read(start, stop, years, models, skipped | self.unknown_sums)
+
+    def read_together(self, ranges: Sequence[BucketRange]) -> list[Chunk] | None:
+        """A few short ranges, newest first, in one statement. None where that is not possible, or no quicker."""
+        if len(ranges) < 3 or self.database.hash_joins or not all(self.can_select(own.models) for own in ranges):
+            return None
+        grid = self.settings.grid
+        return self._sums.read_together(ranges, self._years(grid.start(ranges[-1].start), grid.start(ranges[0].stop)))
 
     def count(self, bucket: int) -> int:
         """The bucket's predictions, without a join."""

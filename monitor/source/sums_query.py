@@ -2,14 +2,17 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
+from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import Connection, Executable, Select, func, null, select
+from sqlalchemy import Connection, Executable, Select, and_, func, null, select
 
 from monitor.base.errors import ConfigError
 from monitor.config import SourceSettings
 from monitor.metrics.sums import Chunk
+from monitor.source.changes.tracker import BucketRange
 from monitor.source.db.connection import Database, Rows
 from monitor.source.pairing import totals
 from monitor.source.pairing.join import Scope
@@ -21,6 +24,7 @@ from monitor.source.schema.time_column import Bounds, Spans
 from monitor.source.schema.zones import Years
 
 log = logging.getLogger(__name__)
+PIECES = 8  # short ranges in one statement: planning it costs as much as reading one of them
 _Counted = Literal["rows", "keys", "predictions"]  # what a survey counts: the last two once each
 
 
@@ -37,6 +41,7 @@ class _Variant(NamedTuple):
     key_range: bool = False
     merged: bool = True
     lumped: bool = False
+    in_pieces: bool = False
 
 
 class Survey(NamedTuple):
@@ -60,6 +65,7 @@ class SumsQuery:
         is_number = first.p.kind is first.a.kind is Kind.NUMBER and mapping.actuals is not None and may_have_index
         self._bounds_keys = is_plain and is_number and database.dialect.gains_from_key_range and not database.hash_joins
         self._may_skip_merging = is_plain and not mapping.pairs_are_unique
+        self._has_pieces = is_plain and settings.time_in_key is None and database.dialect.has_indexes
         self.has_met_repeats = False
 
     def read(
@@ -74,6 +80,26 @@ class SumsQuery:
                 return Chunk(start, stop, models, *totals.decode(settings, sums, rows, lumped=lumped))
         message = f"one bucket has more than {totals.MAX_ROWS:,} series (models times breakdowns)"
         raise TooManyRows(f"{settings.place}.predictions.model: {message}. Is it the right column?")
+
+    def read_together(self, ranges: Sequence[BucketRange], years: Years) -> list[Chunk] | None:
+        """Up to `PIECES` ranges of a few models each, newest first. None if one statement cannot serve them."""
+        grid, settings = self._settings.grid, self._settings
+        is_apart = all(later.start >= earlier.stop for later, earlier in pairwise(ranges))
+        if not (is_apart and self._has_pieces):
+            return None
+        statement, sums, bounds = self._statement(_Variant(years, frozenset(), some_models=False, in_pieces=True))
+        padded = [*ranges, *[ranges[0]._replace(stop=ranges[0].start)] * (PIECES - len(ranges))]
+        values = bounds.values(
+            {f"piece{i}": (grid.start(own.start), grid.start(own.stop)) for i, own in enumerate(padded)}
+        )
+        values |= {f"models{i}": sorted(own.models or ()) for i, own in enumerate(padded)}
+        if len(rows := self._database.rows(statement, values)) > totals.MAX_ROWS:
+            return None
+        cells, labels = totals.decode(settings, sums, rows)
+        return [
+            Chunk(start, stop, models, {key: cell for key, cell in cells.items() if start <= key[1] < stop}, labels)
+            for start, stop, models in ranges
+        ]
 
     def _ask(
         self, start: int, stop: int, models: frozenset[str] | None, variant: _Variant, connection: Connection
@@ -129,6 +155,10 @@ class SumsQuery:
 
     def _build_statement(self, variant: _Variant) -> tuple[Select[Any], totals.Aggregates, Bounds]:
         scope = Scope(self._settings, self._mapping, self._database.dialect, variant.years)
+        if variant.in_pieces:
+            time = self._mapping.time
+            pieces = (and_(scope.within(time, f"piece{i}"), scope.of_models(f"models{i}")) for i in range(PIECES))
+            scope = replace(scope, pieces=tuple(pieces))
         found = pairs(scope, some_models=variant.some_models, key_range=variant.key_range, merged=variant.merged)
         sums = totals.aggregates(self._settings.catalog, found, variant.skipped)
         return totals.by_bucket(scope, found, sums, lumped=variant.lumped), sums, scope.bounds

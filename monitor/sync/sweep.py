@@ -14,13 +14,13 @@ from monitor.source.changes.tracker import BucketRange
 from monitor.source.db.connection import TimedOut
 from monitor.source.pairing.totals import MAX_ROWS
 from monitor.source.reader import Source
-from monitor.source.sums_query import TooManyRows
+from monitor.source.sums_query import PIECES, TooManyRows
 
 CONNECTIONS = 2
 _READS = 6  # of a long range, unless they would be too slow or too large
 _TELLING_BUCKETS = 48  # fewer say little of what a bucket costs
 _BUNDLE_ROWS = 2000
-_TURN_SECONDS = 0.1
+_GROUP_SECONDS = 0.2  # for the short ranges that are read together
 
 
 @dataclass
@@ -112,7 +112,7 @@ def gather(source: Source, ranges: Sequence[BucketRange], cost: ReadCost) -> Ite
     left = deque(sorted(ranges, key=lambda wanted: -wanted.stop))
     fastest = None
     with ThreadPoolExecutor(CONNECTIONS, "read") as pool:
-        for width in chain([CONNECTIONS, CONNECTIONS, 16], repeat(128)):
+        for width in chain([CONNECTIONS, CONNECTIONS, 16], repeat(256)):
             if not left:
                 return
             hull = BucketRange(min(wanted.start for wanted in left), left[0].stop)
@@ -123,10 +123,10 @@ def gather(source: Source, ranges: Sequence[BucketRange], cost: ReadCost) -> Ite
                 return
             batch = [left.popleft() for _ in range(min(width, len(left)))]
             short = [wanted for wanted in batch if _is_short(wanted, cost)]
-            size = max(1, min(int(_TURN_SECONDS / (fastest or 1)), len(short) // 4))
-            turns = [short[at : at + size] for at in range(0, len(short), size)]
-            run = pool.map if len(turns) > 1 else map  # a lone read needs no thread
-            answers = chain.from_iterable(run(partial(_read_in_turn, source), turns))
+            size = max(1, min(int(_GROUP_SECONDS / (fastest or 1)), len(short) // CONNECTIONS, PIECES))
+            groups = [short[at : at + size] for at in range(0, len(short), size)]
+            run = pool.map if len(groups) > 1 else map  # a lone read needs no thread
+            answers = chain.from_iterable(run(partial(_read_short, source), groups))
             for wanted in batch:
                 chunk, seconds = next(answers) if wanted in short else (None, 0)
                 if chunk is None:
@@ -136,16 +136,12 @@ def gather(source: Source, ranges: Sequence[BucketRange], cost: ReadCost) -> Ite
                     yield chunk
 
 
-def _read_in_turn(source: Source, ranges: Sequence[BucketRange]) -> list[tuple[Chunk | None, float]]:
-    """In one transaction, where each read is of a few models and so costs little more than opening one."""
-
-    def read_all(_: object = None) -> list[tuple[Chunk | None, float]]:
-        return [try_read(source, *wanted) for wanted in ranges]
-
-    if len(ranges) > 1 and all(source.can_select(wanted.models) for wanted in ranges):
-        with suppress(TimedOut):
-            return source.database.run(read_all)
-    return read_all()
+def _read_short(source: Source, ranges: Sequence[BucketRange]) -> list[tuple[Chunk | None, float]]:
+    began = time.perf_counter()
+    with suppress(TimedOut):
+        if chunks := source.read_together(ranges):
+            return [(chunk, (time.perf_counter() - began) / len(chunks)) for chunk in chunks]
+    return [try_read(source, *wanted) for wanted in ranges]
 
 
 def bundle(chunks: Iterable[Chunk]) -> Iterator[list[Chunk]]:

@@ -20,8 +20,9 @@ from monitor.source.changes import audit_turns, cursor, stamps
 from monitor.source.changes.new_pairs import NewPairsQuery
 from monitor.source.changes.tracker import ChangeTracker
 from monitor.source.reader import Source
+from monitor.source.sums_query import SumsQuery
 from monitor.store.source_store import SourceStore
-from monitor.sync import waiting
+from monitor.sync import sweep, waiting
 from monitor.sync.copier import Copier
 from tests.oracle import last_to_arrive
 from tests.orders import Orders
@@ -396,6 +397,35 @@ def test_a_revision_is_not_taken_for_a_first_actual_where_a_prediction_has_gone(
     tables.observe([(20, 9)], in_place=False)
     project.cycle(NOW, once=True)
     tables.assert_right()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("one_table", [False, True], ids=["two_tables", "one_table"])
+@pytest.mark.parametrize("kind", ["sqlite", "postgres", "mariadb"])
+def test_scattered_revisions_are_read_a_few_buckets_to_a_statement(project, new_db, monkeypatch, kind, one_table):
+    monkeypatch.setattr(sweep, "_GROUP_SECONDS", 1e6)
+    db, keys = new_db(kind), range(300)
+    actual = {k: k % 5 for k in keys}
+    rows = [(k, "ab"[k % 2], hour(k // 6 * 2), "xyz"[k % 3], 1, actual[k], 1) for k in keys]
+    db.create("p", "k int, m text, t instant, s text, v float, y float, stamp int", rows, "k")
+    db.create("a", "k int, y float, stamp int", [(k, actual[k], 1) for k in keys], "k")
+    actuals = {"value": "y"} if one_table else A
+    project.configure(db, predictions=P | {"weight": None}, actuals=actuals, segments=["s"], audit="0s").cycle(
+        hour(200)
+    )
+    db.execute(
+        f"UPDATE {'p' if one_table else 'a'} SET y = k, stamp = 2 WHERE k IN ({', '.join(map(str, keys[::11]))})"
+    )
+    actual |= {k: k for k in keys[::11]}
+    monkeypatch.setattr(sweep.ReadCost, "seconds_per_bucket", property(lambda _: 10, lambda *_: None))  # no sweep pays
+    with mock.patch.object(SumsQuery, "read_together", autospec=True, side_effect=SumsQuery.read_together) as together:
+        project.cycle(hour(200))
+    assert together.called
+    found = project.json("report", "--window", "all", "--by", "s")
+    expected = Counter()
+    for k in keys:
+        expected["ab"[k % 2], "xyz"[k % 3]] += abs(actual[k] - 1)
+    assert {(row["model"], row["value"]): row["sae"] for row in found} == expected
 
 
 def test_without_room_for_the_waiting_keys_old_buckets_are_read_again(project, sqlite, monkeypatch):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from sqlalchemy import CTE, FromClause, Select, Subquery, and_, bindparam, literal_column, select, true
+from sqlalchemy import CTE, FromClause, Select, Subquery, and_, bindparam, literal_column, select, true, union_all
 from sqlalchemy.types import NullType
 
 from monitor.base.sql import Sql
@@ -32,6 +32,7 @@ class Scope:
     only_rows: tuple[Sequence[Sql], Sequence[Sql]] | None = (
         None  # filters on the two tables, in place of a span of time
     )
+    pieces: tuple[Sql, ...] = ()  # several spans of predictions that do not overlap, in place of one
 
     def time_column(self, field: Field, sql: Sql | None = None) -> TimeColumn:
         return TimeColumn(self.dialect, field, field.sql if sql is None else sql, self.years)
@@ -39,9 +40,9 @@ class Scope:
     def within(self, field: Field, span: str) -> Sql:
         return self.time_column(field).within(self.bounds, span)
 
-    def of_models(self) -> Sql:
-        """The predictions of the models in the parameter `models`."""
-        return self.dialect.text(self.mapping.model[0].sql).in_(bindparam("models", expanding=True, type_=NullType()))
+    def of_models(self, parameter: str = "models") -> Sql:
+        """The predictions of the models in this parameter."""
+        return self.dialect.text(self.mapping.model[0].sql).in_(bindparam(parameter, expanding=True, type_=NullType()))
 
     def layer(self, rows: Select[Any]) -> CTE:
         """Computed columns. Under WITH, as nested in the layers above they would overflow SQLite's parser."""
@@ -82,6 +83,8 @@ class Scope:
             rows = rows.add_columns(literal_column(f"{side}.*"))
         if side == "a" and not all(part.joins_raw for part in mapping.key):
             rows = self.dialect.once(rows)  # stored, the computed keys can get a temporary index
+        if side == "p" and self.pieces:  # with OR, the source would test each row against every piece
+            return union_all(*map(rows.where, self.pieces)).subquery(name or side)
         return rows.subquery(name or side)
 
     def join(self, p_where: Sequence[Sql], a_where: Sequence[Sql], *, outer: bool) -> "JoinedRows":

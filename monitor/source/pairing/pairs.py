@@ -149,7 +149,7 @@ def _join(scope: Scope, some_models: bool, key_range: bool, time_may_move: bool,
     if mapping.actuals and position is not None:
         p_where.append(scope.within(mapping.key[position].p, "pairs"))
         a_where.append(scope.within(mapping.key[position].a, "pairs"))
-    else:
+    elif not scope.pieces:
         (a_where if mapping.time.side == "a" else p_where).append(scope.within(mapping.time, "pairs"))
     if mapping.adds_lines:
         return join_totals(scope, p_where, a_where)
