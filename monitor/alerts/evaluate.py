@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from monitor.alerts.alert import clear
+from monitor.alerts.arrival_check import ArrivalCheck
 from monitor.alerts.drift.cache import DriftCache
 from monitor.alerts.drift.check import check_drift
 from monitor.alerts.drift.timescales import timescales_of
@@ -16,7 +17,6 @@ from monitor.config import SourceSettings
 from monitor.config.alerts import BUILT_IN
 from monitor.metrics import early
 from monitor.windows import Windows, tail_of
-from monitor.windows.check import ArrivalCheck
 
 
 class Present(NamedTuple):

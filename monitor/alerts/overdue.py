@@ -1,47 +1,19 @@
 """The `overdue` alert: clearly fewer actuals have come than usually have by that age."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
 
-from monitor.alerts.alert import Alert, AlertKey
+from monitor.alerts.arrival_check import ArrivalCheck
 from monitor.alerts.evaluation import Evaluation
 from monitor.alerts.incident import Finding, advance, patience_of
-from monitor.alerts.mute import is_muted_at
 from monitor.base.times import iso, roughly
-from monitor.config import SourceSettings
 from monitor.metrics.sums import Series
-from monitor.windows import Windows, actuals_in
-from monitor.windows.arrivals import Arrivals
-from monitor.windows.check import ArrivalCheck, check_arrivals
+from monitor.windows import actuals_in
 from monitor.windows.learning import restarted
 from monitor.windows.memory import ArrivalMemory
 from monitor.windows.shortfall import LOW
 
 _RECOVERED = 0.85  # of the expected actuals
-
-
-def check_actuals(
-    settings: SourceSettings,
-    model: str,
-    alerts: Mapping[AlertKey, Alert],
-    memory: ArrivalMemory,
-    series: Series,
-    arrivals: Arrivals | None,
-    now: float,
-    shown: Windows | None,
-) -> ArrivalCheck:
-    """`check_arrivals` for a model with these open alerts, and the windows that it has shown so far."""
-    return check_arrivals(
-        settings,
-        memory,
-        series,
-        arrivals,
-        now,
-        end=shown.end if shown and shown.is_scored else None,
-        is_firing=any(alert.name in ("overdue", "stale") for alert in alerts.values()),
-        is_muted=is_muted_at(settings, "overdue", model, now),
-    )
 
 
 def check_overdue(run: Evaluation, series: Series, check: ArrivalCheck | None, now: float) -> None:

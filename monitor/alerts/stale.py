@@ -5,13 +5,13 @@ import math
 import numpy as np
 
 from monitor.alerts.alert import breach, clear
+from monitor.alerts.arrival_check import weekend_so_far
 from monitor.alerts.evaluation import Evaluation
 from monitor.alerts.mute import MutedBuckets
 from monitor.alerts.stale_clocks import StaleClocks, advanced, only_waits
 from monitor.base.times import DAY, iso, roughly
 from monitor.metrics.sums import Floats, Ints, Series
 from monitor.windows import Timing, Windows, actuals_in
-from monitor.windows.check import weekend_so_far
 
 _NIGHT, _LEAST_LIMIT, _LONG_WEEKEND = 6 * 3600, 2 * DAY, 3.5 * DAY
 

@@ -1,6 +1,6 @@
 """When a model's predictions and actuals last came, by our own clock."""
 
-from typing import TypedDict
+from typing import TypedDict, cast
 
 from monitor.base.times import DAY
 from monitor.metrics.sums import Ints, Series
@@ -50,8 +50,4 @@ def advanced(clocks: StaleClocks, series: Series, start: int, answered: Ints, bu
 
 def only_waits(clocks: StaleClocks) -> StaleClocks:
     """The clocks start again, and keep what they have learnt."""
-    kept = StaleClocks()
-    for key in ("predictions_wait", "end_wait"):
-        if key in clocks:
-            kept[key] = clocks[key]
-    return kept
+    return cast("StaleClocks", {key: value for key, value in clocks.items() if key.endswith("_wait")})

@@ -7,10 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from monitor.alerts.alert import Alert
+from monitor.alerts.arrival_check import check_arrivals
 from monitor.alerts.drift.cache import DriftCache
 from monitor.alerts.evaluate import Present, evaluate_present
 from monitor.alerts.evaluation import AlertState, Evaluation
-from monitor.alerts.overdue import check_actuals
 from monitor.analysis.backtest import WholeHistory, fired, replay, whole_history
 from monitor.base.errors import MonitorError, NoDataError
 from monitor.base.grid import Grid
@@ -86,9 +86,7 @@ def steps(
             cache.forget(settings, own.advance(moment))
         series = total.before(stop)
         arrivals = arrivals_since(settings, before, series, then, moment)
-        arrival_check = check_actuals(
-            settings, model, state.open, state.detectors["arrivals"], series, arrivals, moment, found
-        )
+        arrival_check = check_arrivals(settings, model, state, series, arrivals, moment, found)
         before, then = ActualsSoFar.of(series), moment
         if not (found := windows(settings, series, eligible_before(settings, moment), timing_in(arrival_check.memory))):
             continue

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from monitor.alerts.arrival_check import ArrivalCheck, check_arrivals
 from monitor.alerts.evaluation import AlertState
-from monitor.alerts.overdue import check_actuals
 from monitor.base.errors import MonitorError
 from monitor.history.sums_cache import SumsCache
 from monitor.source.queries.arrivals import read_arrivals
@@ -17,7 +17,6 @@ from monitor.source.reader import Source
 from monitor.store.source_store import SourceStore
 from monitor.windows import Windows, actuals_in
 from monitor.windows.arrivals import Arrivals, arrivals_since
-from monitor.windows.check import ArrivalCheck
 from monitor.windows.memory import ArrivalMemory
 from monitor.windows.seed import buckets_to_seed_from, seeded
 
@@ -63,8 +62,8 @@ class ArrivalTracker:
         for name, (state, windows) in models.items():
             memory, arrivals = self._take_arrivals(name, seeds.get(name, memories[name]))
             shown = windows if "arrivals" in state.detectors and name not in seeds else None
-            series = self._sums[name].series
-            checks[name] = check_actuals(self._settings, name, state.open, memory, series, arrivals, now, shown)
+            updated = AlertState(state.open, {"arrivals": memory})
+            checks[name] = check_arrivals(self._settings, name, updated, self._sums[name].series, arrivals, now, shown)
         return checks
 
     def _take_arrivals(self, name: str, memory: ArrivalMemory) -> tuple[ArrivalMemory, Arrivals | None]:

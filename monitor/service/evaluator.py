@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from monitor.alerts.alert import Alert, AlertKey
+from monitor.alerts.arrival_check import ArrivalCheck
 from monitor.alerts.drift.cache import DriftCache
 from monitor.alerts.evaluate import Present, evaluate_present, retire
 from monitor.alerts.evaluation import AlertState, DetectorState, Evaluation
@@ -24,7 +25,6 @@ from monitor.source.reader import Source
 from monitor.store import alert_log
 from monitor.store.source_store import SourceStore
 from monitor.windows import Timing, Windows, eligible_before, is_retired
-from monitor.windows.check import ArrivalCheck
 from monitor.windows.memory import timing_in
 
 _TREND_POINTS = 30

@@ -1,6 +1,6 @@
 """From bucket sums to windows: the one path to gauges, reports, history and alerts. Pure.
 
-This module finds where a model's windows end. `check` gives the `Timing` that it goes by.
+This module finds where a model's windows end. The others learn the usual delay, from which its `Timing` follows.
 """
 
 from collections.abc import Callable

@@ -2,10 +2,12 @@
 
 from typing import NamedTuple
 
+from monitor.alerts.evaluation import AlertState
+from monitor.alerts.mute import is_muted_at
 from monitor.base.times import DAY, to_datetime
 from monitor.config import SourceSettings
 from monitor.metrics.sums import Series
-from monitor.windows import Timing, actuals_in, is_prompt
+from monitor.windows import Timing, Windows, actuals_in, is_prompt
 from monitor.windows.arrivals import Arrivals, bucket_ends, histogram
 from monitor.windows.delay import age_at
 from monitor.windows.learning import add_days, day_length, learn
@@ -25,20 +27,19 @@ class ArrivalCheck(NamedTuple):
 
 def check_arrivals(
     settings: SourceSettings,
-    memory: ArrivalMemory,
+    model: str,
+    state: AlertState,
     series: Series,
     arrivals: Arrivals | None,
     now: float,
-    *,
-    end: int | None,
-    is_firing: bool,
-    is_muted: bool,
+    shown: Windows | None,
 ) -> ArrivalCheck:
-    """Take in the arrivals since the last check. Nothing is learnt from a time that has an alert or is muted.
-
-    `end` is the window end that has been shown so far, if any has.
-    """
-    memory = memory.copy()
+    """Take in the arrivals since the last check. `shown` are the windows that the model has shown so far, if any."""
+    memory = state.detectors.get("arrivals", ArrivalMemory()).copy()
+    end = shown.end if shown and shown.is_scored else None
+    # Nothing is learnt from a time that has an alert or is muted.
+    is_firing = any(alert.name in ("overdue", "stale") for alert in state.open.values())
+    is_muted = is_muted_at(settings, "overdue", model, now)
     series = series.between(memory.get("normal_from", settings.grid.first), settings.grid.bucket(now) + 1)
     if not len(series.buckets):
         return ArrivalCheck(memory)
