@@ -93,7 +93,7 @@ class SumsQuery:
             {f"piece{i}": (grid.start(own.start), grid.start(own.stop)) for i, own in enumerate(padded)}
         )
         values |= {f"models{i}": sorted(own.models or ()) for i, own in enumerate(padded)}
-        if len(rows := self._database.rows(statement, values)) > totals.MAX_ROWS:
+        if len(rows := self._database.rows_serially(statement, values)) > totals.MAX_ROWS:
             return None
         cells, labels = totals.decode(settings, sums, rows)
         return [

@@ -66,7 +66,7 @@ class NewPairsQuery:
         statement, bounds = self._waiting[shape]
         span = self._settings.grid.start(wanted.start), self._settings.grid.start(wanted.stop)
         values = bounds.values({"pairs": span}) | _stamp_values(changes) | {"models": sorted(wanted.models or ())}
-        rows = self._database.rows(statement, values)
+        rows = self._database.rows_serially(statement, values)
         if len(rows) > totals.MAX_ROWS:
             return None
         found, width = defaultdict[tuple[Any, ...], Waiting](Waiting), self._models + 1
