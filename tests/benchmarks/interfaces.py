@@ -39,8 +39,8 @@ def forecast(predictions):
     return short_series(predictions // 30)
 
 
-def works(project, shape):
-    """Yields the question, the interface, and the work to time."""
+def timings(project, shape):
+    """Yields the question, the interface, and the seconds that it took."""
     rows = shape.p.assign(shop="s" + (shape.p.id % 3).astype(str))
     shape.p = pd.concat([rows, rows.tail(len(rows) // 20).assign(model="m1", v=lambda own: own.v + 1)])
     tables = Tables(Db("sqlite", f"sqlite:///{project.directory}/source.db"), project.directory, shape)
@@ -49,27 +49,23 @@ def works(project, shape):
 
     for form in ("table", "json", "csv"):
         words = ["history", "--model=m0", f"--format={form}"]
-        yield f"`{shlex.join(words)}`", "command", partial(command, project, *words)
+        yield f"`{shlex.join(words)}`", "command", command(project, *words).seconds
     daemon = project.start()
     daemon.wait_for("source_up", 1, 120)
     with monitor.connect(project.config) as client:
         for name, arguments, options in QUESTIONS:
             words = [name, *arguments, *(f"--{key}={value}" for key, value in options.items())]
-            yield (title := f"`{shlex.join(words)}`"), "command", partial(command, project, *words)
-            yield title, "Python", partial(getattr(client, name), *arguments, **options)
+            yield (title := f"`{shlex.join(words)}`"), "command", command(project, *words).seconds
+            yield title, "Python", timed(partial(getattr(client, name), *arguments, **options))
             if name in SERVED:
-                yield title, "HTTP", partial(fetch, f"{daemon.url}/api/v1/{name}?{urlencode(options)}")
-    breakdown = "horizon" if "made" in rows else "shop"
-    yield (
-        "`history --by`, or its refusal",
-        "HTTP",
-        partial(fetch_or_be_refused, f"{daemon.url}/api/v1/history?by={breakdown}"),
-    )
-    yield "the overview", "page", partial(fetch, daemon.url)
-    yield "a model", "page", partial(fetch, page := f"{daemon.url}/model?source=s&name=m0")
+                yield title, "HTTP", timed(partial(fetch, f"{daemon.url}/api/v1/{name}?{urlencode(options)}"))
+    url = f"{daemon.url}/api/v1/history?by={'horizon' if 'made' in rows else 'shop'}"
+    yield "`history --by`, or its refusal", "HTTP", timed(partial(fetch_or_be_refused, url))
+    yield "the overview", "page", timed(partial(fetch, daemon.url))
+    yield "a model", "page", timed(partial(fetch, page := f"{daemon.url}/model?source=s&name=m0"))
     span = urlencode({"from": END - pd.Timedelta(days=9), "to": END - pd.Timedelta(days=2)})
     for title in ("a past span", "the same, refreshed"):
-        yield title, "page", partial(fetch, f"{page}&{span}")
+        yield title, "page", timed(partial(fetch, f"{page}&{span}"))
 
 
 def fetch_or_be_refused(url):
@@ -85,8 +81,8 @@ def main(predictions):
     cells = {}
     for shape, size in inputs:
         with scratch_project() as project:
-            for question, interface, work in works(project, shape(size)):
-                cells.setdefault((question, interface), []).append(duration(timed(work)))
+            for question, interface, seconds in timings(project, shape(size)):
+                cells.setdefault((question, interface), []).append(duration(seconds))
     show("question", "through", *(f"{shape.__name__}, {size:,}" for shape, size in inputs))
     show(*["---"] * (2 + len(inputs)))
     for head, times in cells.items():
