@@ -39,9 +39,10 @@ def added(*pieces: Counts) -> Counts:
     counts = joined(pieces)
     if not len(counts):
         return counts
-    counts = counts[np.lexsort([counts[name] for name in reversed(_KEY)])]
+    # `take` and `compress` copy records several times faster than indexing does.
+    counts = counts.take(np.lexsort([counts[name] for name in reversed(_KEY)]))
     starts = np.flatnonzero(np.r_[True, np.any([np.diff(counts[name]) for name in _KEY], axis=0)])
-    result = counts[starts]
+    result = counts.take(starts)
     result["amount"] = np.add.reduceat(counts["amount"], starts)
     return result.compress(result["amount"] != 0)
 

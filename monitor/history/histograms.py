@@ -55,7 +55,7 @@ class HistogramCache:
         """The store has replaced the counts `before` with `after`."""
         held, present = self._models.get(model, (None, 0))[0], self._settings.grid.bucket(now) // self._calendar.step
         change = joined([scaled(before, -1), after])
-        change = change[~change["is_spare"]]
+        change = change.compress(~change["is_spare"])
         unlearnt = (present - (GAP - 1) * self._calendar.day) * self._calendar.step
         is_old = bool(len(change)) and change["issued"].min() < unlearnt
         self._changed[model] = self._changed.get(model, False) or is_old

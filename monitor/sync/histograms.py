@@ -25,7 +25,7 @@ from monitor.sync.scales import choose_kinds
 from monitor.sync.sweep import CONNECTIONS
 from monitor.sync.uncounted import Part
 
-_MOST_ENTRIES, _MOST_VALUES = 150_000, 3_000_000  # in the answer to one read, and in the rows that it counts
+_MOST_ENTRIES, _MOST_VALUES = 150_000, 750_000  # in the answer to one read, and in the rows that it counts
 _USUAL_BINS = 30
 
 
@@ -123,12 +123,12 @@ class HistogramUpdater:
             old, after = stored.get((model, block), NOTHING), read.get((model, block), NOTHING)
             is_read = (old["bucket"] >= stretch.start) & (old["bucket"] < stretch.stop)
             is_read &= (old["column"] == ERROR) == (part == "errors")
-            before = old[is_read]
+            before = old.compress(is_read)
             if len(before):
                 rows = {at: stretch.cells.get((model, at), 0) for at in np.unique(before["bucket"]).tolist()}
                 after = restated(before, after, rows)
             if before.tobytes() != after.tobytes():
-                changed[model, block] = joined([old[~is_read], after])
+                changed[model, block] = joined([old.compress(~is_read), after])
                 self._cache.follow(model, *((before, after) if part == "inputs" else (NOTHING, NOTHING)), now)
         return changed
 

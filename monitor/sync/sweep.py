@@ -17,7 +17,8 @@ from monitor.source.reader import Source
 from monitor.source.sums_query import PIECES, TooManyRows
 
 CONNECTIONS = 2
-_READS = 6  # of a long range, unless they would be too slow or too large
+_READS = 4  # of a long range, unless they would be too slow or too large
+_GROWTH = 256  # from one read to the next, at most
 _TELLING_BUCKETS = 48  # fewer say little of what a bucket costs
 _BUNDLE_ROWS = 2000
 _GROUP_SECONDS = 0.2  # for the short ranges that are read together
@@ -60,12 +61,14 @@ def sweep(
         return
     reading: deque[tuple[int, int, Future[tuple[Chunk | None, float]]]] = deque()
     unread, whole = newest + 1, newest + 1 - oldest
-    span = cost.buckets_in(cost.target(0.2, 4)) or 2  # the newest bucket alone may hardly have begun
+    span = cost.buckets_in(cost.target(0.2, 4)) or 1
     busy_seconds, buckets_read = 0.0, 0
     with ThreadPoolExecutor(CONNECTIONS, "read") as pool:
         while reading or unread > oldest:
             # Once the span has found its size, one more waits in line, so that no connection idles while we store.
-            while len(reading) < CONNECTIONS + (buckets_read > _TELLING_BUCKETS) and unread > oldest:
+            # The first answer alone starts none, as the newest bucket may hardly have begun.
+            most = 1 if len(reading) == buckets_read == 1 else CONNECTIONS + (buckets_read > _TELLING_BUCKETS)
+            while len(reading) < most and unread > oldest:
                 low = oldest if unread - span - oldest < span // 4 else unread - span
                 reading.append((low, unread, pool.submit(try_read, source, low, unread, models)))
                 unread = low
@@ -78,11 +81,11 @@ def sweep(
             cost.note(chunk, seconds)
             # A read may scan all the actuals however few buckets it has, so there should be few reads.
             target = cost.target(max(0.5, seconds / (high - low) * whole / _READS), 8)
-            span = longest_span(high - low, chunk, seconds, min(target, source.database.timeout / 4), 64)
+            span = longest_span(high - low, chunk, seconds, min(target, source.database.timeout / 4), _GROWTH)
             if not chunk.cells and unread > oldest:
                 before = source.edge(oldest, unread, newest=True)
                 if before is not None and before + 1 < unread - span:
-                    unread, span, whole = before + 1, 2, before + 1 - oldest
+                    unread, span, whole = before + 1, 1, before + 1 - oldest
             busy_seconds += seconds
             buckets_read += len({bucket for _, bucket in chunk.cells})
             # Before the last chunk is given, as the caller may stop there.
