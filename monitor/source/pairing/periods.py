@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import CTE, Function, Select, and_, false, func, or_, select, true, union, union_all
+from sqlalchemy import CTE, FromClause, Function, Select, and_, false, func, or_, select, union, union_all
 
 from monitor.base.sql import ONE, Sql, constant, only
 from monitor.base.times import DAY
@@ -53,12 +53,16 @@ def filled_periods(scope: Scope, span: str, *, by_position: bool = False, listed
     """
     settings, grid = scope.settings, scope.settings.grid
     held = held_periods(scope, span, by_position=by_position)
-    gaps, steps = _gaps(scope, span, held, by_position), _numbers(longest_gap(settings))
+    gaps: FromClause = _gaps(scope, span, held, by_position)
     start, stop = (scope.bounds.parameter(lambda spans, end=end: grid.bucket(spans[span][end])) for end in (0, 1))  # type: ignore[misc]
-    period = gaps.c.period + steps.c.number * (bucket_step(settings) if by_position else ONE)
-    empty = select(period).select_from(gaps.join(steps, steps.c.number < gaps.c.distance))
-    empty = empty.where(gaps.c.busy.is_(None))
-    empty = empty.where(gaps.c.bucket + steps.c.number >= start, gaps.c.bucket + steps.c.number < stop)
+    # No way to generate a series of numbers works in every database, so each gap is repeated for each digit.
+    places = range(len(str(longest_gap(settings) - 1)))
+    for place in places:
+        gaps = scope.dialect.repeated(gaps, 10, f"digit{place}")
+    step = sum((gaps.c[f"digit{place}"] * constant(10**place) for place in places), start=ONE)
+    empty = select(gaps.c.period + step * (bucket_step(settings) if by_position else ONE))
+    empty = empty.where(gaps.c.busy.is_(None), step < gaps.c.distance)
+    empty = empty.where(gaps.c.bucket + step >= start, gaps.c.bucket + step < stop)
     if listed and not settings.actuals.aggregate:
         empty = empty.where(gaps.c.shortest <= ONE)
     return union(select(held.c.period), empty).cte()
@@ -119,12 +123,3 @@ def _actual_times(scope: Scope, span: str, by_position: bool) -> tuple[Select[An
     series = {name: scope.dialect.text(key) for i, (name, key) in keys if i != scope.settings.time_in_key}
     listed = rows.select({"bucket": bucket, "period": period, **series})
     return listed.where(rows.has_actual_row, actual.present(rows.raw(actual))), rows.raw(field)
-
-
-def _numbers(most: int) -> CTE:
-    """`number` from 1 to at least `most`. No way to generate them works in every database."""
-    digits = union_all(*(select(constant(digit).label("digit")) for digit in range(10))).cte()
-    ones, tens, hundreds = digits.alias(), digits.alias(), digits.alias()
-    number = ONE + ones.c.digit + tens.c.digit * constant(10) + hundreds.c.digit * constant(100)
-    listed = select(number.label("number")).select_from(ones.join(tens, true()).join(hundreds, true()))
-    return listed.where(hundreds.c.digit <= constant(most // 100)).cte()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sqlalchemy import Select, case, func, select, true, union_all
+from sqlalchemy import Select, case, func, select
 
 from monitor.base.sql import Sql, constant, only, quoted
 from monitor.config import SourceSettings
@@ -74,11 +74,10 @@ def by_bucket(scope: Scope, pairs: Pairs, sums: Aggregates, *, lumped: bool = Fa
         # so these rows are added up again for each breakdown.
         groups = [*cell, *([] if lumped else parts)]
         named = [scope.dialect.number(column).label(f"sum{i}") for i, column in enumerate(columns)]
-        combined = select(*groups, *named).group_by(*groups).subquery("combined")
-        which = union_all(*(select(constant(i).label("which")) for i in range(len(parts)))).subquery("breakdowns")
-        values = ((which.c.which == constant(i), combined.c[part.name]) for i, part in enumerate(parts))
+        combined = scope.dialect.repeated(select(*groups, *named).group_by(*groups).subquery(), len(parts), "which")
+        values = ((combined.c.which == constant(i), combined.c[part.name]) for i, part in enumerate(parts))
         value = scope.dialect.text(quoted("")) if lumped else case(*values)
-        spread = select(combined, which.c.which, value.label("label")).select_from(combined.join(which, true()))
+        spread = select(combined, value.label("label"))
         rows, is_largest = spread.subquery("spread").c, scope.settings.catalog.layout.is_largest
         largest = {position for position, is_so in zip(sums.positions, is_largest, strict=True) if is_so}
         columns = [(func.max if i in largest else func.sum)(rows[f"sum{i}"]) for i in range(len(columns))]

@@ -6,7 +6,7 @@ from operator import itemgetter
 from typing import Any
 
 import numpy as np
-from sqlalchemy import CTE, and_, bindparam, case, column, func, select, text, true, union_all
+from sqlalchemy import CTE, and_, bindparam, case, column, func, select, text, true
 from sqlalchemy.types import NullType
 
 from monitor.base.sql import ONE, ZERO, Sql, constant, divide
@@ -133,10 +133,11 @@ class Binning:
         groups = (" UNION ALL ".join(rows[at : at + 50]) for at in range(0, len(rows), 50))
         table = " UNION ALL ".join(f"SELECT * FROM ({group}) AS some_models" for group in groups)
         listed = text(table).bindparams(*values).columns(*map(column, names)).subquery("listed")
-        typed = [dialect.exact(own) if i < width else dialect.number(own) for i, own in enumerate(listed.c)]
-        each = union_all(*(select(constant(i).label("which")) for i in range(len(self._columns)))).subquery("watched")
-        both = select(*(sql.label(name) for name, sql in zip(names, typed, strict=True)), each.c.which)
-        return self._found.scope.layer(both.select_from(listed.join(each, true())))
+        *own, which = dialect.repeated(listed, len(self._columns), "which").c
+        typed = [dialect.exact(sql) if i < width else dialect.number(sql) for i, sql in enumerate(own)]
+        return self._found.scope.layer(
+            select(*(sql.label(name) for name, sql in zip(names, typed, strict=True)), which)
+        )
 
 
 class ErrorBinning:

@@ -69,6 +69,7 @@ class PredictionRows:
 
         def ask(connection: Connection) -> Rows:
             self.scope.dialect.join_in_bulk(connection)
+            self.scope.dialect.read_serially(connection)
             result = connection.execute(statement.execution_options(many_numbers=True), values)
             return result.cursor.fetchall()  # the driver's own tuples, which take half the time of SQLAlchemy's rows
 

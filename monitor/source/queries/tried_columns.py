@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from sqlalchemy import and_, case, func, literal, or_, select, true, union_all
+from sqlalchemy import and_, case, func, literal, or_, select
 from sqlalchemy.types import NullType
 
 from monitor.base.sql import ONE, ZERO, Sql, constant
@@ -72,11 +72,11 @@ class TriedColumns:
 
     def sums(self, cuts: Mapping[str, Cut]) -> dict[str, Floats]:
         """For each of these columns, the sums by span and group."""
-        carried = dict(zip(self._fields, self._pairs.numbered("carried"), strict=True))
-        each = union_all(*(select(constant(i).label("which")) for i in range(len(cuts)))).subquery("tried")
+        copies = Pairs(self._selection.scope.dialect.repeated(self._pairs.rows, len(cuts), "which"), self._pairs.levels)
+        carried = dict(zip(self._fields, copies.numbered("carried"), strict=True))
         groups = {constant(i): _group(carried[name], cut) for i, (name, cut) in enumerate(cuts.items())}
-        spread = select(self._pairs.rows, each.c.which, case(groups, value=each.c.which).label("grouped"))
-        pairs = Pairs(spread.select_from(self._pairs.rows.join(each, true())).subquery("spread"), self._pairs.levels)
+        spread = select(copies.rows, case(groups, value=copies.rows.c.which).label("grouped"))
+        pairs = Pairs(spread.subquery("spread"), self._pairs.levels)
         catalog = self._selection.scope.settings.catalog
         keys = [pairs.rows.c[name] for name in ("which", "span", "grouped")]
         aggregates = totals.aggregates(catalog, pairs)

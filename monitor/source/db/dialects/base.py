@@ -7,7 +7,23 @@ from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import URL, Connection, Double, Engine, Select, String, case, cast, func, inspect
+from sqlalchemy import (
+    URL,
+    Connection,
+    Double,
+    Engine,
+    FromClause,
+    Select,
+    String,
+    Subquery,
+    case,
+    cast,
+    func,
+    inspect,
+    select,
+    true,
+    union_all,
+)
 from sqlalchemy import text as plain_sql
 
 from monitor.base.sql import Sql, constant
@@ -147,6 +163,11 @@ class Dialect(ABC):
     def once(self, rows: Select[Any]) -> Select[Any]:
         """Keep the planner from inlining these columns, and so computing them again at each use."""
         return rows
+
+    def repeated(self, rows: FromClause, times: int, name: str) -> Subquery:
+        """Each row so many times, with a column of this name that counts its copies from 0."""
+        copies = union_all(*(select(constant(i).label(name)) for i in range(times))).subquery()
+        return select(rows, copies).select_from(rows.join(copies, true())).subquery()
 
     def json_field(self, column: str, path: Sequence[str], *, is_text: bool) -> str:
         """For `init`: a single value inside a column of JSON. The keys of `path` hold no quotes."""

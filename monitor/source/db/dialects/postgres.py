@@ -11,8 +11,10 @@ from sqlalchemy import (
     DateTime,
     Double,
     Engine,
+    FromClause,
     Select,
     String,
+    Subquery,
     cast,
     event,
     false,
@@ -23,7 +25,7 @@ from sqlalchemy import (
 from sqlalchemy import text as plain_sql
 
 from monitor.base.drivers import CONNECT_TIMEOUT, open_engine, sever
-from monitor.base.sql import ONE, ZERO, Sql, only, quoted
+from monitor.base.sql import ONE, ZERO, Sql, constant, only, quoted
 from monitor.source.db.dialects.base import NUMBER_PATTERN, SHARED_POOL, SYSTEM_SCHEMAS, Dialect
 from monitor.source.db.export import NULL, NUMERIC, Batch
 
@@ -164,6 +166,10 @@ class Postgres(Dialect):
 
     def once(self, rows: Select[Any]) -> Select[Any]:
         return rows.offset(ZERO)
+
+    def repeated(self, rows: FromClause, times: int, name: str) -> Subquery:
+        # A cross join needs a nested loop. While those are off, its penalty would spoil the rest of the plan.
+        return select(rows, func.generate_series(ZERO, constant(times - 1)).label(name)).subquery()
 
 
 def _copy_out(driver: Any, query: str, values: Any) -> Iterator[bytearray]:
