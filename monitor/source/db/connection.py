@@ -38,15 +38,6 @@ class _Watchdog(threading.Thread):
         self.patience, self.abort, self.fed, self.done = patience, abort, time.monotonic(), threading.Event()
         self.has_fired = False
 
-    def rows_serially(self, statement: Executable, values: Mapping[str, Any]) -> Rows:
-        """Without the server's parallel workers, for work that we spread over connections ourselves."""
-
-        def ask(connection: Connection) -> Rows:
-            self.dialect.read_serially(connection)
-            return connection.execute(statement, values).all()
-
-        return self.run(ask)
-
     def run(self) -> None:
         while (left := self.fed + self.patience - time.monotonic()) > 0:
             if self.done.wait(left):

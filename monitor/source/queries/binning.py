@@ -133,8 +133,8 @@ class Binning:
         groups = (" UNION ALL ".join(rows[at : at + 50]) for at in range(0, len(rows), 50))
         table = " UNION ALL ".join(f"SELECT * FROM ({group}) AS some_models" for group in groups)
         listed = text(table).bindparams(*values).columns(*map(column, names)).subquery("listed")
-        *own, which = dialect.repeated(listed, len(self._columns), "which").c
-        typed = [dialect.exact(sql) if i < width else dialect.number(sql) for i, sql in enumerate(own)]
+        *columns, which = dialect.repeated(listed, len(self._columns), "which").c
+        typed = [dialect.exact(sql) if i < width else dialect.number(sql) for i, sql in enumerate(columns)]
         return self._found.scope.layer(
             select(*(sql.label(name) for name, sql in zip(names, typed, strict=True)), which)
         )
