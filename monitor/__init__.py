@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from monitor.notebook import Client
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 
 def connect(config: str | Path = "monitor.yaml") -> "Client":

@@ -2,7 +2,7 @@
 
 from sqlalchemy import func, select
 
-from monitor.source.pairing.periods import held_periods
+from monitor.source.pairing.empty_periods import held_periods
 from monitor.source.reader import Source
 
 
