@@ -90,6 +90,10 @@ class Evaluation:
         """The open ones."""
         return [alert for alert in self.open.values() if alert.name == name]
 
+    def firing_since(self, name: str) -> int | None:
+        """The bucket in which the oldest open alert of this name began."""
+        return min((self.settings.grid.bucket(alert.pending_at) for alert in self.alerts_named(name)), default=None)
+
     def muted_buckets(self, name: str) -> MutedBuckets:
         """For the alerts that are muted in the buckets' time: rules, `drift` and `inputs`."""
         return MutedBuckets.of(self.settings.grid, self.settings.muted(name, self.model))

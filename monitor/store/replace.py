@@ -17,9 +17,11 @@ def discard(stored: SourceStore) -> None:
 
 
 def replace(old: SourceStore, new: SourceStore) -> None:
-    """All or nothing. What was reported, and the alert log, carry over."""
+    """All or nothing. What was reported, the alert log and what the alerts have learnt carry over."""
     with new.write() as connection:
         new.register(connection, old.model_ids, {})
+        if old.progress.grid == new.progress.grid:  # they remember times by the number of the bucket
+            new.save_detector_states(connection, old.detector_states())
         for model, model_id in old.model_ids.items():
             reported = tables.reports.update().where(tables.reports.c.model_id == model_id)
             connection.execute(reported.values(model_id=new.model_ids[model]))

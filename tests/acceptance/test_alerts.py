@@ -1,6 +1,9 @@
 """Alerts through whole cycles, at times of the test's choosing."""
 
 from datetime import datetime, timedelta
+from itertools import pairwise
+from operator import itemgetter
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -173,6 +176,26 @@ def test_the_daemon_fed_bucket_by_bucket_and_the_backtest_give_the_same_alerts(f
     assert {"high", "up", "drift", "inputs"} == {alert["alert"] for alert in live if alert["state"] == "resolved"}
     (drift,) = data.log("drift")
     assert timedelta(0) < datetime.fromisoformat(drift["fired_at"]) - hour(14 * DAY) <= timedelta(hours=3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("bucket", ["1h", "2h", "30m"])
+@pytest.mark.parametrize("fired_after", [6, 30])
+def test_a_rebuild_leaves_open_alerts_open(feed, bucket, fired_after):
+    data, hours = feed(), np.repeat(np.arange(0, 22 * DAY, 0.5), 10)
+    errors = np.random.default_rng(2).normal(size=len(hours)) * np.where(hours < 20 * DAY, 1, 6)
+    for start, stop in pairwise([0, 20 * DAY + fired_after, 22 * DAY]):
+        chosen = (hours >= start) & (hours < stop)
+        data.add(hours[chosen].tolist(), errors[chosen])
+        assert "drift m" in data.firing(stop)
+    before = data.project.json("alerts", "--all")
+    assert {alert["alert"] for alert in before} == {"drift", "inputs"}
+    data.configure(bucket=bucket)
+    with mock.patch("time.time", return_value=hour(22 * DAY).timestamp()):
+        assert data.project.call("rebuild", "s").status == 0
+    data.firing(22 * DAY)
+    outline = itemgetter("alert", "state", "fired_at")
+    assert list(map(outline, data.project.json("alerts", "--all"))) == list(map(outline, before))
 
 
 def test_a_lasting_change_becomes_the_new_normal_and_the_log_says_so(feed):

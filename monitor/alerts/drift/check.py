@@ -43,7 +43,8 @@ def _judge(run: Evaluation, history: History, moments: Moments, ends: Ints, cach
     """The settled buckets if they are new, and then the unsettled tail. `ends` has one for each moment."""
     scales, muted = timescales_of(run.settings.bucket.seconds), run.muted_buckets("drift")
     series, end, now = muted.without(history.series), int(ends[-1]), float(moments.times[-1])
-    all_ends = _with_missed(series, scales, ends, run.detectors.get("judged"))
+    # An alert can outlive its memory in a rebuild. The healthy days before it must not resolve it.
+    all_ends = _with_missed(series, scales, ends, run.detectors.get("judged", run.firing_since("drift")))
     # Reading every value's sums for each end that was missed would take long, so those are judged once a day.
     value_ends = np.union1d(ends, all_ends[all_ends % scales.day == 0]) if all_ends.size > 1 else all_ends
     builder = EvidenceBuilder(run.settings, scales, history, series, muted, cache, value_ends)

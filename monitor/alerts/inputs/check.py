@@ -113,8 +113,9 @@ class _StepJudge:
         if len(ends) and ends[-1] > self._present:
             volumes = self._scorer.past.volumes(ends[-1:])
             ends = ends if volumes.last_rows[0] >= _NEARLY_WHOLE * volumes.last_expected[0] > 0 else ends[:-1]
-        if len(ends) and "judged" in self.memory:
-            ends = ends[min(self._buckets[ends].searchsorted(self.memory["judged"]), len(ends) - 1) :]
+        # An alert can outlive its memory in a rebuild. The healthy days before it must not resolve it.
+        if len(ends) and (judged := self.memory.get("judged", self._run.firing_since(NAME))) is not None:
+            ends = ends[min(self._buckets[ends].searchsorted(judged), len(ends) - 1) :]
         return ends
 
     def _judge(self, end: int, scores: Floats, now: float) -> list[Alert]:
