@@ -42,6 +42,15 @@ def test_pairs_match_rate_delay_and_repeats_on_every_database(project, any_db):
     assert [path.name for path in project.directory.iterdir()] == ["monitor.yaml"]
 
 
+def test_keys_of_two_types_are_named_as_a_join_that_no_index_serves(project, sqlite):
+    sqlite.create(
+        "p", "id int, model text, at_time instant, guess float, written instant", [(7, "m", hour(0), 1, hour(0))]
+    )
+    sqlite.create("a", "ref TEXT, truth float, written instant", [("7", 1, hour(1))])
+    configure(project, sqlite)
+    assert "keys differ in type, so no index serves the join" in findings(project)["indexes"]["summary"]
+
+
 @pytest.mark.parametrize("is_series", [False, True])
 def test_suggested_indexes_run_and_leave_none_missing(project, db, is_series):
     db.create(

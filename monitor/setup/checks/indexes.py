@@ -26,11 +26,14 @@ def check_indexes(source: Source) -> CheckResult:
         if not any(_serves(index, columns) for index in existing):
             planned.add((relation.code, columns))
             rows.append({"statement": _statement(source.database, relation, columns, fields), "purpose": purpose})
-    if rows:
-        return CheckResult("indexes", "warning", f"{len(rows)} missing; these would make cycles cheap", len(rows), rows)
+    problems = [f"{len(rows)} missing; these would make cycles cheap"] if rows else []
     if unseen := [r.title for r in (mapping.predictions, mapping.actuals) if r and r.indexes is None]:
         advice = "Index the time, the key and `arrived` in the tables behind it"
-        return CheckResult("indexes", "warning", f"cannot see those of {' or '.join(dict.fromkeys(unseen))}. {advice}")
+        problems.append(f"cannot see those of {' or '.join(dict.fromkeys(unseen))}. {advice}")
+    if mapping.actuals and any(not (part.is_time or part.joins_raw) for part in mapping.key):
+        problems.append("the two tables' keys differ in type, so no index serves the join. Store them as one type")
+    if problems:
+        return CheckResult("indexes", "warning", "; ".join(problems), len(rows) or None, rows)
     return CheckResult("indexes", "ok", "none is missing", 0)
 
 
