@@ -102,8 +102,16 @@ class Api:
             )
         )
 
-    def alerts(self, *, all: bool = False, source: str | None = None) -> list[Row]:
-        return [_alert_row(s.name, alert) for s in self._open(source) for alert in alert_log.read(s, only_open=not all)]
+    def alerts(self, *, all: bool = False, model: Sequence[str] = (), source: str | None = None) -> list[Row]:
+        """With `model`, also the alerts of those models' sources themselves."""
+        sources = self._open(source)
+        chosen = {stored.name: {"", *models} for stored, models in self._models(sources, model)} if model else None
+        return [
+            _alert_row(stored.name, alert)
+            for stored in sources
+            for alert in alert_log.read(stored, only_open=not all)
+            if chosen is None or alert.model in chosen.get(stored.name, ())
+        ]
 
     def objections(self, alerts: Sequence[Row], *, source: str | None = None) -> list[str]:
         """Why `alerts --check` must fail: some of these alerts fire, or they may be out of date."""

@@ -42,7 +42,7 @@ class Client:
         return _frame(columns, _REPORT_COLUMNS)
 
     def alerts(self, **options: Any) -> pd.DataFrame:
-        return _frame(self._api.alerts(**options), ALERT_KEYS)
+        return _frame(self._api.alerts(**_as_typed(options)), ALERT_KEYS)
 
     def backtest(self, **options: Any) -> pd.DataFrame:
         return _frame(self._api.backtest(**_as_typed(options)).alerts, ALERT_KEYS)

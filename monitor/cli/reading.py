@@ -76,13 +76,14 @@ def alerts(
     check: Annotated[
         bool, typer.Option("--check", help="Exit with 3 if anything fires, or the state is too old.")
     ] = False,
+    model: Models = None,
     source: SourceName = None,
     form: Output = Format.table,
 ) -> None:
     """What is pending or firing."""
     with asking(config) as api:
         try:
-            rows = api.alerts(all=everything, source=source)
+            rows = api.alerts(all=everything, model=model or (), source=source)
             objections = api.objections(rows, source=source) if check else []
         except NoDataError as error:
             refuse([str(error)] if check else [])
@@ -96,7 +97,7 @@ def alerts(
 def backtest(
     config: Config = DEFAULT_CONFIG, model: Models = None, source: SourceName = None, form: Output = Format.table
 ) -> None:
-    """When the rules and drift would have fired."""
+    """When the rules, drift and inputs would have fired."""
     with asking(config) as api, progress() as show:
         rows, summaries = api.backtest(model=model or (), source=source, show=show)
     emit(rows, form, columns=_ALERT_COLUMNS)

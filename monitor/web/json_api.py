@@ -97,5 +97,5 @@ def _alerts(api: Api, *, check: bool = False, **options: Any) -> Iterator[Batch]
 _ENDPOINTS: dict[str, tuple[Callable[..., Iterator[Batch]], Mapping[str, type]]] = {
     "/api/v1/report": (_report, _SELECTION | {"at": str, "sort": str, "top": int}),
     "/api/v1/history": (_history, _SELECTION | {"as_reported": bool}),
-    "/api/v1/alerts": (_alerts, {"source": str, "all": bool, "check": bool}),
+    "/api/v1/alerts": (_alerts, {"source": str, "model": list, "all": bool, "check": bool}),
 }

@@ -33,7 +33,7 @@ def test_a_notebook(project, orders):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("rules", "status"), [([], 0), ([MAE_HIGH], 3)])
+@pytest.mark.parametrize(("rules", "status"), [([MAE_HIGH], 0), ([MAE_HIGH | {"above": 1}], 3)])
 def test_a_gate(project, orders, rules, status):
     orders.degrade(range(72), model="champion")
     project.configure(**orders.source(alerts=rules)).once()

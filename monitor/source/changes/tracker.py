@@ -14,8 +14,8 @@ from monitor.source.changes.late_commits import CellTallies, RecentTallies
 from monitor.source.changes.restart import advance, restart_watches
 from monitor.source.changes.stamps import StampColumn, stamp_columns, tallies_in, tally_values
 from monitor.source.db.connection import Database
-from monitor.source.pairing.join import JoinedRows, Scope
 from monitor.source.pairing.empty_periods import gaps_beside
+from monitor.source.pairing.join import JoinedRows, Scope
 from monitor.source.pairing.seasons import season_reach
 from monitor.source.schema.fields import Kind, Side
 from monitor.source.schema.names import model_name

@@ -3,9 +3,9 @@
 from sqlalchemy import FromClause, Function, Subquery, and_, case, func, select, true
 
 from monitor.base.sql import Sql, constant, divide, only
+from monitor.source.pairing.empty_periods import actual_rows, filled_periods
 from monitor.source.pairing.join import Scope
 from monitor.source.pairing.lines import add_up
-from monitor.source.pairing.empty_periods import actual_rows, filled_periods
 from monitor.source.pairing.repeats import STAMPS, merge_repeats
 from monitor.source.pairing.seasons import positions_are_instants, season_position, season_step
 

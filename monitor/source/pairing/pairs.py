@@ -12,10 +12,10 @@ from monitor.base.times import EARLIEST
 from monitor.config import SourceSettings
 from monitor.metrics.definition import Pair
 from monitor.source.pairing import actuals, seasons
+from monitor.source.pairing.empty_periods import filled_periods
 from monitor.source.pairing.join import JoinedRows, Scope
 from monitor.source.pairing.levels import gather_levels
 from monitor.source.pairing.lines import join_totals
-from monitor.source.pairing.empty_periods import filled_periods
 from monitor.source.pairing.repeats import STAMPS, merge_repeats
 from monitor.source.schema.fields import NUMBERS, WEIGHT_LIMIT
 from monitor.source.schema.names import is_model
