@@ -14,7 +14,6 @@ from monitor.source.changes.late_commits import CellTallies, RecentTallies
 from monitor.source.changes.restart import advance, restart_watches
 from monitor.source.changes.stamps import StampColumn, stamp_columns, tallies_in, tally_values
 from monitor.source.db.connection import Database
-from monitor.source.pairing.empty_periods import gaps_beside
 from monitor.source.pairing.join import JoinedRows, Scope
 from monitor.source.pairing.seasons import season_reach
 from monitor.source.schema.fields import Kind, Side
@@ -152,8 +151,6 @@ class ChangeTracker:
             if bucket is not None and grid.first <= bucket < grid.last
         }
         holds_actuals = side == "a" or not self.scope.mapping.actuals
-        if touched and holds_actuals and settings.actuals.missing is not None:
-            touched |= {(bucket, None) for bucket in gaps_beside(self.database, self.scope, {b for b, _ in touched})}
         if not settings.forecast or not holds_actuals or settings.scale_until is not None:
             return touched
         least, most = season_reach(settings)

@@ -1,23 +1,31 @@
-"""The actuals as time series: the actual a season earlier, and each series' scale."""
+"""The actuals as time series: which buckets hold some, the actual a season earlier, and each series' scale."""
 
-from sqlalchemy import FromClause, Function, Subquery, and_, case, func, select, true
+from sqlalchemy import CTE, FromClause, Function, Subquery, and_, case, func, select, true
 
 from monitor.base.sql import Sql, constant, divide, only
-from monitor.source.pairing.empty_periods import actual_rows, filled_periods
-from monitor.source.pairing.join import Scope
+from monitor.source.pairing.join import JoinedRows, Scope
 from monitor.source.pairing.lines import add_up
 from monitor.source.pairing.repeats import STAMPS, merge_repeats
 from monitor.source.pairing.seasons import positions_are_instants, season_position, season_step
+from monitor.source.schema.fields import Field
 
 
 def series_columns(scope: Scope) -> list[str]:
     return [f"key{i}" for i in range(len(scope.mapping.key)) if i != scope.settings.time_in_key]
 
 
+def held_buckets(scope: Scope, span: str) -> CTE:
+    """The buckets that hold some actual."""
+    rows, time = _actual_rows(scope, span)
+    actual = scope.mapping.actual
+    buckets = rows.select({"bucket": rows.time_column(time).bucket(scope.settings.grid)})
+    return scope.layer(buckets.where(rows.has_actual_row, actual.present(rows.raw(actual))).distinct())
+
+
 def known_actuals(scope: Scope, span: str) -> Subquery:
     """One row for each series and `position` that has an actual's row, with `y` where it is usable."""
     mapping, settings = scope.mapping, scope.settings
-    rows, time = actual_rows(scope, span)
+    rows, time = _actual_rows(scope, span)
     series = series_columns(scope)
     answered = mapping.actual.present(rows.raw(mapping.actual))
     columns = {name: rows.keys[name] for name in series} | {
@@ -48,21 +56,17 @@ def known_actuals(scope: Scope, span: str) -> Subquery:
 
 
 def filled_actuals(scope: Scope, span: str) -> Subquery:
-    """`known_actuals`, where with `missing` every series has a value in each of `filled_periods`."""
+    """`known_actuals`, where with `missing` every series has a value at every time that any has."""
     known, missing = known_actuals(scope, span), scope.settings.actuals.missing
     if missing is None:
         return known
     series, shared = series_columns(scope), select(known).cte()
-    times = filled_periods(scope, span, by_position=True, listed=True)
+    times = select(shared.c.position).where(shared.c.answered.is_not(None)).distinct().subquery()
     names = select(*(shared.c[name] for name in series), constant(1).label("one")).distinct().subquery()
-    same = and_(shared.c.position == times.c.period, *(shared.c[name] == names.c[name] for name in series))
+    same = and_(shared.c.position == times.c.position, *(shared.c[name] == names.c[name] for name in series))
     y = case((shared.c.answered.is_(None), constant(missing)), else_=shared.c.y).label("y")
     everything = names.join(times, true()).join(shared, same, isouter=True)
-    return (
-        select(*(names.c[name] for name in series), times.c.period.label("position"), y)
-        .select_from(everything)
-        .subquery()
-    )
+    return select(*(names.c[name] for name in series), times.c.position, y).select_from(everything).subquery()
 
 
 def series_scales(scope: Scope) -> Subquery:
@@ -96,8 +100,20 @@ def look_back(scope: Scope, rows: FromClause) -> tuple[FromClause, dict[str, Sql
     source = rows.outerjoin(known, and_(known.c.position == before, *same_series(known)))
     if missing is None:
         return source, {"earlier": known.c.y, "reached_back": known.c.position}
-    times = filled_periods(scope, "earlier", by_position=True)
-    is_filled = and_(known.c.answered.is_(None), times.c.period.is_not(None))
+    others = known_actuals(scope, "earlier")
+    times = select(others.c.position).where(others.c.answered.is_not(None)).distinct().subquery()
+    is_filled = and_(known.c.answered.is_(None), times.c.position.is_not(None))
     earlier = case((is_filled, constant(missing)), else_=known.c.y)
-    reached = func.coalesce(known.c.position, times.c.period)
-    return source.outerjoin(times, times.c.period == before), {"earlier": earlier, "reached_back": reached}
+    reached = func.coalesce(known.c.position, times.c.position)
+    return source.outerjoin(times, times.c.position == before), {"earlier": earlier, "reached_back": reached}
+
+
+def _actual_rows(scope: Scope, span: str) -> tuple[JoinedRows, Field]:
+    """From the actuals' table alone if that has all that is needed, and so also those that nothing predicted."""
+    mapping, position = scope.mapping, scope.settings.time_in_key
+    if position is None or not mapping.actuals:
+        return scope.join([scope.within(mapping.time, span)], [], outer=False), mapping.time
+    part = mapping.key[position]
+    if mapping.actual.side == "a":
+        return scope.alone("a", [scope.within(part.a, span)]), part.a
+    return scope.join([scope.within(part.p, span)], [scope.within(part.a, span)], outer=False), part.a

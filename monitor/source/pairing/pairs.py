@@ -12,7 +12,6 @@ from monitor.base.times import EARLIEST
 from monitor.config import SourceSettings
 from monitor.metrics.definition import Pair
 from monitor.source.pairing import actuals, seasons
-from monitor.source.pairing.empty_periods import filled_periods
 from monitor.source.pairing.join import JoinedRows, Scope
 from monitor.source.pairing.levels import gather_levels
 from monitor.source.pairing.lines import join_totals
@@ -197,16 +196,16 @@ def _actual(scope: Scope, rows: JoinedRows) -> dict[str, Sql]:
 
 
 def _fill(scope: Scope, rows: FromClause) -> FromClause:
-    """With `missing`, give that value to the predictions without an actual in one of `filled_periods`."""
+    """With `missing`, give that value to the predictions without an actual in a bucket that holds some."""
     if (missing := scope.settings.actuals.missing) is None:
         return rows
-    held = filled_periods(scope, "pairs")
-    is_filled = and_(rows.c.answered.is_(None), held.c.period.is_not(None))
+    held = actuals.held_buckets(scope, "pairs")
+    is_filled = and_(rows.c.answered.is_(None), held.c.bucket.is_not(None))
     columns: dict[str, Sql] = dict(rows.c.items())
     columns["y"] = case((is_filled, constant(missing)), else_=rows.c.y)
     columns["answered"] = case((is_filled, ONE), else_=rows.c.answered)
     filled = select(*(sql.label(name) for name, sql in columns.items()))
-    return filled.select_from(rows.outerjoin(held, held.c.period == rows.c.bucket)).cte()
+    return filled.select_from(rows.outerjoin(held, held.c.bucket == rows.c.bucket)).cte()
 
 
 def _complete(scope: Scope, rows: FromClause) -> Pairs:

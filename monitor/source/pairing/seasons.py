@@ -1,6 +1,6 @@
 """Times as positions on a scale where one fixed step leads back a season, whatever the calendar."""
 
-from monitor.base.sql import ONE, Sql, constant
+from monitor.base.sql import Sql, constant
 from monitor.base.times import DAY
 from monitor.config import SourceSettings
 from monitor.source.schema.time_column import MICRO, MONTH_SLOT, TimeColumn
@@ -18,14 +18,6 @@ def season_step(settings: SourceSettings) -> Sql:
     if settings.actuals.aggregate:
         return constant(float(settings.grid.count(settings.season)))
     return constant(MICRO * (season_months(settings) * MONTH_SLOT or settings.season.seconds))
-
-
-def bucket_step(settings: SourceSettings) -> Sql:
-    """One bucket on that scale."""
-    if settings.actuals.aggregate:
-        return ONE
-    months = settings.bucket.months if season_months(settings) else 0
-    return constant(MICRO * (months * MONTH_SLOT or settings.bucket.seconds))
 
 
 def season_reach(settings: SourceSettings) -> tuple[float, float]:
