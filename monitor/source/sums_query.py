@@ -167,7 +167,7 @@ class SumsQuery:
         """The span's rows, their keys and, `with_extent`, the lowest and the highest key."""
         scope, mapping = Scope(self._settings, self._mapping, self._database.dialect, years), self._mapping
         rows = scope.alone("p", [scope.within(mapping.time, "pairs")])
-        identity = rows.keys | rows.models
+        identity = rows.keys | rows.models | {"moment": rows.time_column(mapping.time).micros()}
         identity |= {"version": rows.label(mapping.version)} if mapping.version else {}
         identity |= {"issued": rows.time_column(mapping.issued).micros()} if mapping.issued else {}
         listed = rows.select(identity)

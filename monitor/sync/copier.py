@@ -90,10 +90,8 @@ class Copier:
         self._has_old_predictions |= bool(came) or any(key[1] < old and key not in stored for key in read)
         holds_scales = self._holds_scales(predicted is not None)
         context = ReadContext(now, self.final_at, is_backlog, self.progress.remapped, holds_scales)
-        change = self.write(restate(self.cell_math, stored, read, differing, came, context), labels)
-        cells = stored | change.put | change.noted
-        self.additions.note_read(chunks, {bucket for (_, bucket), cell in cells.items() if cell.departed})
-        return change
+        self.additions.forget(chunks)
+        return self.write(restate(self.cell_math, stored, read, differing, came, context), labels)
 
     def add(self, terms: dict[CellKey, Cell], labels: dict[int, Label], now: float) -> Restatement:
         """Add the sums of new rows to their cells, in place of reading those again."""

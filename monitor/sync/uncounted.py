@@ -35,10 +35,14 @@ def note_changes(progress: ReadProgress, settings: SourceSettings, change: Resta
         note(progress, part, ranges_of((bucket, model) for model, bucket in changed))
 
 
-def note_features(progress: ReadProgress, settings: SourceSettings, ranges: Iterable[BucketRange]) -> None:
-    """Where rows of predictions were written, their features may have changed, which no sum shows."""
+def note_written(
+    progress: ReadProgress, settings: SourceSettings, ranges: Iterable[BucketRange], predicted: Iterable[BucketRange]
+) -> None:
+    """Where rows were written, what no sum shows may have changed: features, and the error of a pair of weight 0."""
     if settings.inputs and settings.predictions.features:
-        note(progress, "inputs", ranges)
+        note(progress, "inputs", predicted)
+    if settings.percentiles and settings.catalog.weighted:
+        note(progress, "errors", ranges)
 
 
 def note(progress: ReadProgress, part: Part, ranges: Iterable[BucketRange]) -> None:

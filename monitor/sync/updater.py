@@ -19,7 +19,7 @@ from monitor.sync.copier import Copier, tops
 from monitor.sync.copier import ShowProgress as ShowProgress
 from monitor.sync.losses import Losses
 from monitor.sync.sweep import sweep
-from monitor.sync.uncounted import note_features
+from monitor.sync.uncounted import note_written
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +81,7 @@ class Updater:
         if ranges:
             self.progress.files = {}  # so that a kill before all added files are read leads to a full read
         self._finish_full_read(now, anew=reach is None)
-        note_features(self.progress, self.settings, predicted)
+        note_written(self.progress, self.settings, ranges, predicted)
         before = tops(self.progress.cursors)
         if self.progress.files != files.note:  # the cursors only tell a purge from the rows that come with it
             self.progress.cursors = self.source.tracker.note(now, self.progress.cursors)
@@ -101,7 +101,7 @@ class Updater:
         found = self.source.changes(self.progress.cursors, now, partial(copier.additions.read, copier.oldest, now))
         changes = found.changes
         self._refuse_emptied(changes.sides_with_rows)
-        note_features(self.progress, self.settings, changes.predicted)
+        note_written(self.progress, self.settings, changes.ranges, changes.predicted)
         # A delete among the newest stamps also makes the tracker look again, though nothing has come.
         predicted = changes.predicted if tops(changes.cursors) != tops(self.progress.cursors) else None
         if found.chunks:
@@ -130,7 +130,8 @@ class Updater:
             progress.remapped |= self._is_remapped and bool(self._stored.model_ids)
             progress.mapping, progress.unread_before = self._signature, stop
             progress.sums = list(self._stored.layout.names)
-            note_features(progress, self.settings, [BucketRange(self.grid.first, stop)])
+            everything = [BucketRange(self.grid.first, stop)]
+            note_written(progress, self.settings, everything, everything)
         self._read_all(now, stop, is_backlog)
 
     def _read_all(self, now: float, stop: int, is_backlog: bool) -> None:

@@ -33,6 +33,7 @@ A = {"table": "a", "key": "k", "value": "y", "arrived": "stamp"}
 HOURS, EACH, NOW = 6, 10, hour(50)
 TODAY = hour(8)  # as seen from here, the buckets are young enough to be open
 KEYS, VALUES = st.integers(0, HOURS * EACH - 1), st.integers(-3, 9)
+STEPS = [(ChangeTracker, "changes"), (Source, "read"), (NewPairsQuery, "new_pairs"), (NewPairsQuery, "tallies")]
 LATENESS = st.sampled_from([-1, -1, -1, 0, 2])  # how far a stamp lies behind the newest: -1 is a new top
 
 
@@ -182,7 +183,11 @@ class Arrivals(RuleBasedStateMachine):
             tables.observe([(key, y) for key in observed])
         self.look(True)
 
-    @rule(owner=st.sampled_from([(ChangeTracker, "changes"), (Source, "count"), (NewPairsQuery, "new_pairs")]))
+    @rule(
+        owner=st.sampled_from(
+            [(ChangeTracker, "changes"), (Source, "read"), (NewPairsQuery, "new_pairs"), (NewPairsQuery, "tallies")]
+        )
+    )
     def a_prediction_comes_during_a_cycle(self, owner):
         """Just after one of the steps that prove the others new."""
         original, left = getattr(*owner), [next(self.newest_keys)]
@@ -277,11 +282,6 @@ def test_any_order_of_arrivals_and_kills_leaves_the_store_right_on_a_server(new_
     assert explore(lambda _: new_db(kind), unique, 3)
 
 
-class AnyCount(int):
-    def __eq__(self, other):
-        return True
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "careless",
@@ -289,9 +289,9 @@ class AnyCount(int):
         None,
         (waiting.WaitingKeys, "forget", lambda *_: None),
         (waiting.WaitingKeys, "take", lambda self, cell, _: cell in self),
-        (Source, "count", lambda *_: AnyCount(0)),
+        (NewPairsQuery, "tallies", lambda *_: ((1, 1), (1, 1))),
     ],
-    ids=["all_proofs", "no_forget", "no_take", "no_count"],
+    ids=["all_proofs", "no_forget", "no_take", "no_tally"],
 )
 def test_revisions_among_new_rows_come_out_right_only_with_every_proof(project, sqlite, short_floor, careless):
     tables = Tables(sqlite, project, unique=True, now=TODAY)
@@ -369,6 +369,8 @@ def test_a_late_commit_has_only_its_own_bucket_read_again(project, any_db, table
     tables.predict([(key, "m", key % 7) for key in keys])
     tables.observe([(key, 2) for key in keys[:-EACH]])
     for late in range(3):
+        tables.predict([(newest := 10**5 * HOURS * EACH + late * (EACH + HOURS * EACH), "m", 1)])
+        tables.observe([(newest, 1)])
         project.cycle(NOW)
         if table == "p":
             tables.predict([(10**4 * HOURS * EACH + late * EACH, "m", 9)], lateness=1)
@@ -377,6 +379,39 @@ def test_a_late_commit_has_only_its_own_bucket_read_again(project, any_db, table
         reads = reads_in_a_cycle(project)
         tables.assert_right()
         assert not late or reads == [(first + late, first + late + 1, False)]
+
+
+@pytest.mark.parametrize("stamp", [None, 1])
+def test_a_revised_prediction_is_not_added_again_because_a_row_without_a_new_stamp_came_too(
+    project, sqlite, short_floor, stamp
+):
+    tables, keys = Tables(sqlite, project, unique=True, now=TODAY), range(10 * HOURS * EACH - 1, 10**4, HOURS * EACH)
+    for key in keys[:2]:
+        tables.predict([(key, "m", 1)])
+        project.cycle(TODAY)
+    tables.predict([(keys[2], "m", 1)])
+    sqlite.execute(f"UPDATE p SET stamp = {sqlite.literal(stamp)} WHERE k = {keys[2]}")
+    tables.revise(50, 9)
+    project.cycle(TODAY)
+    tables.assert_right()
+
+
+def test_a_revision_that_keeps_its_date_stamp_is_read_with_the_day_s_other_rows(project, sqlite):
+    tables = Tables(sqlite, project, unique=True)
+    tables.observe([(5, 1)])
+    project.cycle(NOW)
+    for key in (15, 25):
+        tables.observe([(5, key), (key, 1)], lateness=0)
+        project.cycle(NOW)
+        tables.assert_right()
+
+
+def test_a_percentile_follows_the_revision_of_a_pair_without_weight(project, sqlite):
+    rows = [(k, "m", hour(0), 0, int(k > 8), y, 1) for k, y in enumerate([1] * 9 + [200])]
+    sqlite.create("p", "k int, m text, t instant, v float, w float, y float, stamp int", rows)
+    project.configure(sqlite, predictions=P, actuals={"value": "y"}, percentiles=[50]).cycle(NOW)
+    sqlite.execute("UPDATE p SET y = 100, stamp = 2 WHERE k < 9")
+    assert project.cycle(NOW).overall()["m"]["p50"] == approx(100, rel=0.03)
 
 
 @pytest.mark.slow

@@ -4,8 +4,8 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
 from monitor.source.changes.cursor import Cursor, News, is_below
+from monitor.source.changes.stamps import Tally
 
-Tally = tuple[float, float]  # rows, and a checksum of their stamps
 _NONE = (0.0, 0.0)
 
 
@@ -15,6 +15,7 @@ class CellTallies(NamedTuple):
     rows: float
     older: Tally  # those up to the old cursor's top
     recent: Tally  # those from a given floor up to the new cursor's top
+    tied: Tally  # those at the old top
 
 
 class _Batch(NamedTuple):
@@ -46,6 +47,8 @@ class RecentTallies:
             before = _added(batches)
             altered = {cell for cell, own in found.items() if own.older != before.pop(cell, _NONE)}
             altered |= {cell for cell, tally in before.items() if tally != _NONE}
+            # Under a coarse stamp, such as a date, a row can be revised and keep its stamp.
+            altered |= {cell for cell, own in found.items() if own.tied[0]}
             batches = [_Batch(News(new.floor), new.top, {cell: own.recent for cell, own in found.items()})]
         self._batches, self._cursor = [batch for batch in batches if not is_below(batch.top, new.floor)], new
         return {cell for cell, own in found.items() if own.rows > own.older[0]}, altered

@@ -10,6 +10,7 @@ from sqlalchemy.types import NullType
 
 from monitor.base.sql import Sql, constant, only
 from monitor.metrics.sums import Cell, CellKey, Label
+from monitor.source.changes.stamps import Tally, tallies_in, tally_values
 from monitor.source.changes.tracker import BucketRange, Changes, ChangeTracker
 from monitor.source.db.connection import Rows
 from monitor.source.pairing import totals
@@ -19,7 +20,7 @@ from monitor.source.schema.fields import Kind, Side
 from monitor.source.schema.names import model_name
 from monitor.source.schema.time_column import Bounds
 
-_MOST_ROWS = 50_000  # more are a bulk load, whose buckets are cheaper to read again
+_MOST_ROWS, _MOST_BUCKETS = 50_000, 10_000  # more are a bulk load, whose buckets are cheaper to read again
 
 
 @dataclass
@@ -58,6 +59,7 @@ class NewPairsQuery:
         self._settings, self._models = tracker.scope.settings, len(tracker.scope.mapping.model)
         self._waiting: dict[Hashable, tuple[Select[Any], Bounds]] = {}
         self._pairs: dict[Hashable, Select[Any]] = {}
+        self._tallies: tuple[Select[Any], Bounds] | None = None
 
     def waiting(self, changes: Changes, wanted: BucketRange) -> dict[CellKey, Waiting] | None:
         """None if they are more than one answer may hold."""
@@ -84,6 +86,8 @@ class NewPairsQuery:
 
         Keys and terms come from one statement, so that they are of the same rows.
         """
+        if len(buckets) > _MOST_BUCKETS:
+            return None
         if (shape := (side, *changes.appended)) not in self._pairs:
             self._pairs[shape] = self._pairs_statement(changes, side)
         rows = self._database.rows(self._pairs[shape], _stamp_values(changes) | {"buckets": sorted(buckets)})
@@ -96,6 +100,22 @@ class NewPairsQuery:
             cell.keys += [] if row[1] is None else [_hashed(row[1:width])]
             cell.rows.append(row[width:])
         return dict(found)
+
+    def tallies(self, changes: Changes, bucket: int) -> tuple[Tally, Tally | None]:
+        """Of a bucket's predictions up to the old top stamp, and up to the new one unless that leaves some out."""
+        new, grid = changes.appended["p"], self._settings.grid
+        ranges = (None, new.news.low), (None, new.top)
+        if not self._tallies:
+            scope = replace(self._scope, bounds=Bounds())
+            rows = scope.alone("p", [scope.within(scope.mapping.time, "pairs")])
+            listed = scope.layer(select(*new.stamps.tallied(rows.raw(new.stamps.field))))
+            columns: list[Sql] = [func.count(), *new.stamps.tally_columns(listed, ranges)]
+            self._tallies = select(*columns), scope.bounds
+        statement, bounds = self._tallies
+        values = bounds.values({"pairs": (grid.start(bucket), grid.start(bucket + 1))}) | tally_values(ranges)
+        ((rows_in_all, *found),) = self._database.rows(statement, values)
+        older, whole = tallies_in(found)
+        return older, whole if whole[0] == rows_in_all else None
 
     def terms(self, new_predictions: Rows, new_actuals: Rows) -> tuple[dict[CellKey, Cell], dict[int, Label]]:
         """What these pairs add to their cells."""

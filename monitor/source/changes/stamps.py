@@ -20,6 +20,7 @@ from monitor.source.schema.zones import UTC_ZONE, is_repeated
 
 _MODULUS, _LARGEST = constant(1_000_003.0), constant(1e308)
 _TIMESTAMPS = (Kind.INSTANT, Kind.LOCAL, Kind.DATE)
+Tally = tuple[float, float]  # rows, and a checksum of their stamps
 StampRange = tuple[Any, Any]  # a floor or None, and a top; both included
 
 
@@ -128,7 +129,7 @@ class StampColumn:
             return (top, None) if above.low is None else self._newest(None)
         return top, mark
 
-    def _tallies(self, lowest: Any, *ranges: StampRange) -> list[tuple[float, float]]:
+    def _tallies(self, lowest: Any, *ranges: StampRange) -> list[Tally]:
         """From one snapshot. The checksum shows a row that got another stamp inside its range."""
         shape = (lowest is not None, *(floor is not None for floor, _ in ranges))
         if shape not in self._statements:
@@ -161,7 +162,7 @@ def tally_values(ranges: Sequence[StampRange]) -> dict[str, Any]:
     }
 
 
-def tallies_in(columns: Sequence[Any]) -> list[tuple[float, float]]:
+def tallies_in(columns: Sequence[Any]) -> list[Tally]:
     return [(float(rows), float(checksum or 0)) for rows, checksum in zip(columns[::2], columns[1::2], strict=True)]
 
 

@@ -36,6 +36,7 @@ class Appended(NamedTuple):
 
     stamps: StampColumn
     news: News
+    top: Any
 
     @property
     def condition(self) -> Sql:
@@ -103,7 +104,7 @@ class ChangeTracker:
             above, late = self._recent[stamps].follow(old, new, news, partial(self._tallies, stamps, old.top, new.top))
             altered |= late
         if above and not stamps.has_strays:
-            changes.appended[side] = Appended(stamps, News(old.top, strictly=True))
+            changes.appended[side] = Appended(stamps, News(old.top, strictly=True), new.top)
         others = self._touched(side, altered | above if stamps.has_strays else altered)
         changes.altered |= others
         changes.touched[side] |= others | self._touched(side, above)
@@ -130,7 +131,7 @@ class ChangeTracker:
     def _tallies(
         self, stamps: StampColumn, old_top: Any, top: Any, news: News, floor: Any
     ) -> dict[Hashable, CellTallies]:
-        ranges = (None, old_top), (floor, top)
+        ranges = (None, old_top), (floor, top), (old_top, old_top)
         if (shape := (stamps.shape(news), floor is None)) not in self._statements:
             rows, cell = self._rows(stamps.field.side, stamps.condition(news))
             listed = self.scope.layer(rows.select(cell).add_columns(*stamps.tallied(rows.raw(stamps.field))))
@@ -139,7 +140,7 @@ class ChangeTracker:
                 *groups
             )
         found = map(tuple, self.database.rows(self._statements[shape], stamps.values(news) | tally_values(ranges)))
-        return {row[:-5]: CellTallies(row[-5], *tallies_in(row[-4:])) for row in found}
+        return {row[:-7]: CellTallies(row[-7], *tallies_in(row[-6:])) for row in found}
 
     def _touched(self, side: Side, rows: Collection[Any]) -> Touched:
         settings, grid = self.scope.settings, self.scope.settings.grid
