@@ -33,7 +33,7 @@ class Audit:
         self._settings, self._grid, self._progress = copier.settings, copier.grid, copier.progress
         self._skipped = frozenset(column for term in _COSTLY for column in term.columns)
         self._compared = np.array([name not in self._skipped for name in self._stored.layout.names])
-        self._turns, self._has_had_turn = AuditTurns(self._settings.audit), False
+        self._turns, self._has_had_turn = AuditTurns(self._settings), False
         self.repairs = 0
 
     def run(self, now: float, just_read: Sequence[BucketRange], *, whole_round: bool) -> None:

@@ -183,11 +183,7 @@ class Arrivals(RuleBasedStateMachine):
             tables.observe([(key, y) for key in observed])
         self.look(True)
 
-    @rule(
-        owner=st.sampled_from(
-            [(ChangeTracker, "changes"), (Source, "read"), (NewPairsQuery, "new_pairs"), (NewPairsQuery, "tallies")]
-        )
-    )
+    @rule(owner=st.sampled_from(STEPS))
     def a_prediction_comes_during_a_cycle(self, owner):
         """Just after one of the steps that prove the others new."""
         original, left = getattr(*owner), [next(self.newest_keys)]

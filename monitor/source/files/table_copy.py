@@ -100,7 +100,7 @@ class TableCopy:
         self._rows = CopiedRows(connection, self.view, remote.relation.columns, remote.names, remote.roles)
         self._cursors = remote.advance({}, fresh=True)[0]
         remote.stream(remote.everything(), lambda batches: self._rows.fill(connection, batches))
-        self._identity, self._turns = uuid.uuid4().hex, AuditTurns(self.settings.audit)
+        self._identity, self._turns = uuid.uuid4().hex, AuditTurns(self.settings)
         self._turns.take(lambda: self._rows.count(connection))  # a fresh copy counts as the audit's turn
 
     def _follow(self, connection: Any) -> None:
