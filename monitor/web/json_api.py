@@ -31,8 +31,7 @@ def answer(api: Api, limiter: StoreLimiter, path: str, query: str) -> tuple[HTTP
             raise HttpError(HTTPStatus.NOT_FOUND, f"no such endpoint. Choose from: {', '.join(_ENDPOINTS)}")
         ask, kinds = _ENDPOINTS[path]
         options = _options(query, kinds)
-        with limiter.slot():
-            return HTTPStatus.OK, b"".join(map(str.encode, json_text(ask(api, **options))))
+        return HTTPStatus.OK, limiter.run(lambda: b"".join(map(str.encode, json_text(ask(api, **options)))))
     except HttpError as error:
         return failure(error.status, error.text)
     except UsageError as error:  # which begins with the command's option

@@ -77,8 +77,7 @@ class Pages:
         model = ModelPage(daemon, snapshot, name, query)
         context: dict[str, Any] = {"model": model, "watched": [snapshot], "past": None}
         try:
-            with self._limiter.slot():
-                context["past"] = read_history(model, self._store, self._backtests)
+            context["past"] = self._limiter.run(lambda: read_history(model, self._store, self._backtests))
         except MonitorError as error:
             context["problem"] = str(error)
         return HTTPStatus.OK, "model.html", context
