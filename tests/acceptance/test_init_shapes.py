@@ -157,7 +157,7 @@ def test_sale_lines_are_added_up(project, sqlite, chance, has_clock):
     sqlite.create("sales", "item text, sold_at instant, quantity int, price float", rows)
     assert init(project, sqlite.url)["actuals"]["aggregate"] == "sum"
     open_days = {day for _, day, _ in lines}
-    errors = [abs(16 * chance - total) for (_, day), total in totals.items() if min(open_days) <= day <= max(open_days)]
+    errors = [abs(16 * chance - total) for (_, day), total in totals.items() if day in open_days]
     assert list(figures(project, "n", "sae").values()) == [approx((len(errors), sum(errors)))]
 
 
