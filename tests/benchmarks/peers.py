@@ -20,7 +20,6 @@ from tests.benchmarks.measure import (
     run,
     scratch_project,
     show,
-    size_argument,
 )
 from tests.servers import free_port, http_get, require, wait_until
 from tests.world import SHARED
@@ -95,5 +94,5 @@ def compare(url, tools):
 
 if __name__ == "__main__":
     with postgres_databases() as new_database:
-        load_workload(url := new_database(), size_argument(10_000_000))
+        load_workload(url := new_database())
         compare(url, sys.argv[1:] or ["pandas", "nannyml", "evidently"])
