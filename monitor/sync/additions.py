@@ -126,8 +126,10 @@ class Additions:
         """The buckets that were read whole. Not where rows have left the source, as those may be returning."""
         opened, predictions = {}, self._stored.layout.index["predictions"]
         for bucket, tally in found.tallies.items():
+            if tally is None:
+                continue
             cells = bucket_sums.cells(self._stored, bucket, bucket + 1, None).values()
-            if tally and not any(cell.departed for cell in cells):
+            if not any(cell.departed for cell in cells):
                 opened[bucket] = OpenBucket(int(sum(cell.total[predictions] for cell in cells)), tally)
         return opened
 

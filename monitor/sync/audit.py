@@ -69,7 +69,8 @@ class Audit:
 
     def pass_turn(self) -> None:
         """All buckets have just been read, so a turn that is due would find nothing."""
-        self._allowance()
+        if not self._source.files:  # which have no turns
+            self._allowance()
 
     def _allowance(self) -> tuple[float, float]:
         """For this cycle: the seconds, and the buckets."""

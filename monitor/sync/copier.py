@@ -34,11 +34,8 @@ class Copier:
 
     def __init__(self, source: Source, stored: SourceStore, cache: SumsCache, show: ShowProgress) -> None:
         self.source, self.stored, self.cache, self._show = source, stored, cache, show
-        self.settings, self.grid, self.cell_math = (
-            source.settings,
-            source.settings.grid,
-            CellMath(source.settings.catalog),
-        )
+        self.settings, self.grid = source.settings, source.settings.grid
+        self.cell_math = CellMath(source.settings.catalog)
         self.progress = replace(stored.progress)
         self.cost = ReadCost(self.progress.seconds_per_bucket, self.progress.overhead)
         self.limits = NameLimits(source, stored)

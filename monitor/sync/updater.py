@@ -99,19 +99,19 @@ class Updater:
             return
         copier = self._copier
         found = self.source.changes(self.progress.cursors, now, partial(copier.additions.read, copier.oldest, now))
-        changes = found.changes
+        changes, predicted = found.changes, found.changes.predicted
         self._refuse_emptied(changes.sides_with_rows)
-        note_written(self.progress, self.settings, changes.ranges, changes.predicted)
+        note_written(self.progress, self.settings, changes.ranges, predicted)
         # A delete among the newest stamps also makes the tracker look again, though nothing has come.
-        predicted = changes.predicted if tops(changes.cursors) != tops(self.progress.cursors) else None
+        news = predicted if tops(changes.cursors) != tops(self.progress.cursors) else None
         if found.chunks:
-            copier.absorb(found.chunks, now, predicted)
+            copier.absorb(found.chunks, now, news)
         terms, labels, rest = copier.additions.split(found)
         if terms:
             copier.add(terms, labels, now)
         recent_ranges = [] if changes.is_complete else recent()
         self._just_read = [*changes.ranges, *recent_ranges]
-        copier.reread([*rest, *recent_ranges], now, predicted)
+        copier.reread([*rest, *recent_ranges], now, news)
         self.progress.cursors = changes.cursors
 
     @property

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from zoneinfo import ZoneInfo
 
-from monitor.base.errors import UsageError, did_you_mean
+from monitor.base.errors import UsageError, did_you_mean, parsing
 from monitor.config.values import parse_zone
 from monitor.source.db.relations import pick
 
@@ -22,10 +22,8 @@ class Choices:
 
     @property
     def zone(self) -> ZoneInfo:
-        try:
+        with parsing("--timezone"):
             return parse_zone(self.given.get("timezone", "UTC"))
-        except ValueError as error:
-            raise UsageError(f"--timezone: {error}") from None
 
     def stated(self, option: str, names: Sequence[str]) -> str | None:
         return self.spelled(option, self.given[option], names) if option in self.given else None

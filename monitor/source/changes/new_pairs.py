@@ -153,10 +153,8 @@ class NewPairsQuery:
         """Rows of: how many predictions, the key, the models, the bucket, the breakdowns, and the sums."""
         is_new = [changes.appended[side].condition]
         where = (is_new, []) if side == "p" else (_older_rows(changes, "p"), is_new)
-        found, catalog = (
-            pairs(replace(self._scope, bounds=Bounds(), only_rows=where), detail=True),
-            self._settings.catalog,
-        )
+        found = pairs(replace(self._scope, bounds=Bounds(), only_rows=where), detail=True)
+        catalog = self._settings.catalog
         self._sums, columns = totals.aggregates(catalog, found), found.rows.c
         names = zip(catalog.layout.names, self._sums.positions, strict=True)
         self._of_predictions = [position for name, position in names if name.startswith("prediction")]

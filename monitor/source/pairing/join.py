@@ -29,9 +29,7 @@ class Scope:
     lean: bool = False  # few sums are taken of the pairs, so computing a column at each use beats storing it
     carried: tuple[Field, ...] = ()  # further columns of the pairs, as numbers or as text
     bounds: Bounds = field(default_factory=Bounds)
-    only_rows: tuple[Sequence[Sql], Sequence[Sql]] | None = (
-        None  # filters on the two tables, in place of a span of time
-    )
+    only_rows: tuple[Sequence[Sql], Sequence[Sql]] | None = None  # both tables' filters, in place of a span of time
     pieces: tuple[Sql, ...] = ()  # several spans of predictions that do not overlap, in place of one
 
     def time_column(self, field: Field, sql: Sql | None = None) -> TimeColumn:
